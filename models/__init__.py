@@ -1,0 +1,1 @@
+"""The built-in models. Each is loaded from its file, as a user's own is."""

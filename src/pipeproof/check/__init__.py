@@ -1,0 +1,1 @@
+"""Exact answers at one size, for operations launched in listed order."""

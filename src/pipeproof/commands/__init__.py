@@ -1,0 +1,1 @@
+"""One function for each command: a subject and settings in, a result out."""

@@ -1,0 +1,48 @@
+"""Times and sizes that a user may give. Each is one value for all stages, or one for each."""
+
+import math
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from pipeproof.core.columns import Floats
+from pipeproof.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Costs:
+    forward_time: tuple[float, ...] = (1.0,)
+    backward_time: tuple[float, ...] = (2.0,)  # a whole backward, or I and W together
+    weight_time: tuple[float, ...] | None = None  # W's part of it; half by default
+    optimizer_time: tuple[float, ...] = (0.0,)
+    transfer_time: tuple[float, ...] = (0.0,)  # between a stage and the next, either way
+    activation_bytes: tuple[int, ...] | None = None  # kept for one micro-batch's backward
+    message_bytes: tuple[int, ...] | None = None  # between a stage and the next, either way
+
+    def __post_init__(self) -> None:
+        for name in (field.name for field in fields(self)):
+            values = getattr(self, name)
+            if values is not None and not (
+                values and all(0 <= value < 2**53 and math.isfinite(value) for value in values)
+            ):
+                raise InputError(f"{_flag(name)} takes finite numbers that are not negative")
+
+    def by_stage(self, name: str, stages: int) -> Floats:
+        """One of the fields, with a value for every stage."""
+        values = getattr(self, name)
+        if values is None:
+            half_backward = name == "weight_time"
+            return self.by_stage("backward_time", stages) / 2 if half_backward else np.zeros(stages)
+        between_stages = name in ("transfer_time", "message_bytes")
+        if between_stages and len(values) == stages - 1 > 1:
+            values = (*values, 0)
+        if len(values) not in (1, stages):
+            raise InputError(
+                f"{_flag(name)} has {len(values)} values, but the schedule has {stages} stages; "
+                "give one value, or one for each stage"
+            )
+        return np.broadcast_to(np.array(values, np.float64), stages)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,1 @@
+"""Specs, their claims, and the baseline that they are held against."""

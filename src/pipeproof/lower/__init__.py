@@ -1,0 +1,1 @@
+"""From a model or a plan to a Program with streams and communicators."""

@@ -1,0 +1,1 @@
+"""Passes that add dependencies to a graph program."""

@@ -1,0 +1,1 @@
+"""Readers that turn a subject into a Model, a Plan or a Program."""

@@ -1,0 +1,52 @@
+"""What `gate` answers."""
+
+from dataclasses import dataclass
+
+from pipeproof.commands.points import Change, Outcome, Point
+from pipeproof.core.findings import Basis, Fault, Place, Verdict
+from pipeproof.core.theorem import Theorem
+from pipeproof.gate.spec import Property
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the judges found about a property, whatever the spec expected. The cache holds these."""
+
+    outcome: Outcome
+    basis: Basis | None = None  # None where nothing was judged
+    faults: tuple[Fault, ...] = ()  # those of the smallest size that fails
+    comms: str | None = None  # as judged, with the subject's defaults filled in
+    machine: str | None = None
+    release: str | None = None  # of the framework whose code was the subject
+    points: tuple[Point, ...] = ()  # the map of sizes; under a proof, one sample size
+    theorems: tuple[Theorem, ...] = ()
+    added: int | None = None  # dependencies that a repair added
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ClaimResult:
+    """One claim, for one subject, comms style and machine."""
+
+    name: str  # unique within its spec, and unchanged when lines move
+    place: Place  # of the claim in its spec
+    subject: str  # as the spec writes it; empty for a theorem
+    property: Property
+    known_failure: bool  # the spec says `fails`
+    statement: str  # the property in words, with its bound and sizes
+    verdict: Verdict  # `ok` when the finding is what the spec says and nothing got worse
+    message: str  # one line: what was found, and what moved
+    finding: Finding
+    changes: tuple[Change, ...] = ()  # against the baseline
+    cached: bool = False
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class GateResult:
+    verdict: Verdict
+    faults: tuple[Fault, ...]  # behind the claims that failed; known failures are not here
+    claims: tuple[ClaimResult, ...]
+    problems: tuple[str, ...] = ()  # why the gate fails as a whole, such as a deleted claim
+    notes: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()  # the baselines and reports that changed

@@ -1,0 +1,227 @@
+"""`check` over ranges of sizes."""
+
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import product
+from typing import Literal
+
+from pipeproof.check.result import CheckResult
+from pipeproof.commands.check import check
+from pipeproof.core.errors import InputError, quoted
+from pipeproof.core.findings import Basis, Fault, FaultKind, Size, Verdict
+from pipeproof.core.limits import MAX_MICROBATCHES, require_at_most, require_size_within_limits
+from pipeproof.core.settings import Settings
+
+Outcome = Literal["safe", "refused", "faulty", "unknown"]
+Progress = Callable[[int, int], None]  # sizes done, sizes in all
+Values = Sequence[int] | None  # None leaves the number to the settings, or to the subject
+
+MAX_SIZES = 100_000
+_SECONDS_WORTH_SHARING = 0.3
+_RANGE = re.compile(r"([0-9]{1,9})(?:\s*\.\.\s*([0-9]{1,9})(?:\s*:\s*([0-9]{1,9}))?)?")
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """`refused` is a clean refusal. One that leaves other ranks waiting is `faulty`."""
+
+    size: Size
+    outcome: Outcome
+    kinds: tuple[FaultKind, ...] = ()
+    message: str = ""  # of its first fault
+    peak_activations: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    verdict: Verdict
+    faults: tuple[Fault, ...]  # the smallest of each kind, smallest first, each with its size
+    subject: str
+    points: tuple[SweepPoint, ...]  # in order of size
+    exhaustive: bool = True  # False when a search tried only some sizes of the ranges
+    basis: Basis = Basis.CHECKED
+    release: str | None = None
+    comms: str | None = None
+    machine: str | None = None
+    buffer: int = 0
+    options: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def count(self, outcome: Outcome) -> int:
+        return sum(point.outcome == outcome for point in self.points)
+
+
+def parse_range(text: str, flag: str) -> tuple[int, ...]:
+    """`4`, `2..8` with both ends, `8..64:8` with a step, or several with commas between."""
+    values: set[int] = set()
+    for part in text.split(","):
+        match = _RANGE.fullmatch(part.strip())
+        if not match:
+            raise InputError(
+                f"{flag} takes a number or a range, such as 4, 2..8, 8..64:8 or 2,4,8, "
+                f"not {quoted(text)}"
+            )
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if first < 1:
+            raise InputError(f"{flag} must be at least 1, not {first}")
+        if last < first or step < 1:
+            raise InputError(f"{flag} {part.strip()} is empty; a range counts upwards, as in 2..8")
+        require_at_most(last, MAX_MICROBATCHES, flag)
+        values.update(range(first, last + 1, step))
+    return tuple(sorted(values))
+
+
+def sweep(
+    subject: str,
+    settings: Settings,
+    pp: Values,
+    microbatches: Values,
+    chunks: Values,
+    progress: Progress | None = None,
+    *,
+    jobs: int | None = None,
+) -> SweepResult:
+    """Check every size. Refused sizes are no fault, unless no other size is left."""
+    axes = axes_of(settings, pp, microbatches, chunks)
+    total = len(axes[0]) * len(axes[1]) * len(axes[2])
+    if total > MAX_SIZES:
+        raise InputError(
+            f"the ranges hold {total:,} sizes, beyond the limit of {MAX_SIZES:,}; "
+            "narrow them, or sample them with --search"
+        )
+    grid = [replace(settings, pp=p, microbatches=m, chunks=v) for p, m, v in product(*axes)]
+    points = []
+    for point in _judge_all(subject, grid, jobs):
+        points.append(point)
+        if progress:
+            progress(len(points), total)
+    return summarise(subject, settings, points)
+
+
+def axes_of(
+    settings: Settings, pp: Values, microbatches: Values, chunks: Values
+) -> list[Sequence[int | None]]:
+    """The values of pp, micro-batches and chunks, each in ascending order."""
+    ranges = {"pp": pp, "microbatches": microbatches, "chunks": chunks}
+    axes: list[Sequence[int | None]] = []
+    for name, values in ranges.items():
+        if values is not None and not len(values):
+            raise InputError(f"the range of --{name} is empty")
+        axes.append([getattr(settings, name)] if values is None else sorted(set(values)))
+    require_size_within_limits(Size(*(axis[-1] or 1 for axis in axes)))
+    return axes
+
+
+def judge(subject: str, settings: Settings) -> SweepPoint:
+    result = check(subject, settings, details=False, remedies=False)
+    asked = Size(settings.pp or 1, settings.microbatches or 1, settings.chunks or 1)
+    return SweepPoint(
+        result.size or asked,
+        _outcome(result),
+        tuple(dict.fromkeys(fault.kind for fault in result.faults)),
+        result.faults[0].message if result.faults else "",
+        result.peak_activations,
+    )
+
+
+def _outcome(result: CheckResult) -> Outcome:
+    if result.verdict != "fault":
+        return "safe" if result.verdict == "ok" else "unknown"
+    clean = all(fault.kind == "refused" and not fault.ranks for fault in result.faults)
+    return "refused" if clean else "faulty"
+
+
+def summarise(
+    subject: str, settings: Settings, judged: Iterable[SweepPoint], *, exhaustive: bool = True
+) -> SweepResult:
+    points = tuple(sorted(judged, key=lambda point: point.size))
+    accepted = [point for point in points if point.outcome != "refused"]
+    witnesses = [point for point in accepted if point.outcome == "faulty"]
+    notes = []
+    if not accepted and exhaustive:
+        witnesses = [points[0]]
+        notes.append("Every size in the ranges is refused, so nothing was checked.")
+    smallest: dict[FaultKind, Size] = {}
+    for point in witnesses:
+        for kind in point.kinds:
+            smallest.setdefault(kind, point.size)
+    # Checked once more, now with remedies; any accepted size tells the comms and the machine.
+    replays = {
+        size: check(subject, settings.at(size), details=False)
+        for size in dict.fromkeys(smallest.values()) or [(accepted or points)[0].size]
+    }
+    faults = tuple(
+        replace(next(_of_kind(replays[size], kind)), size=size) for kind, size in smallest.items()
+    )
+    settled = exhaustive and all(point.outcome != "unknown" for point in points)
+    if not exhaustive and not faults:
+        notes.append(f"The search tried {len(points):,} sizes; it says nothing of the others.")
+    sample = max(replays.values(), key=lambda result: result.operations)
+    return SweepResult(
+        "fault" if faults else "ok" if settled else "unknown",
+        faults,
+        subject,
+        points,
+        exhaustive,
+        release=sample.release,
+        comms=sample.comms,
+        machine=sample.machine,
+        buffer=sample.buffer,
+        options=dict(settings.options),
+        notes=tuple(notes),
+    )
+
+
+def _of_kind(result: CheckResult, kind: FaultKind) -> Iterator[Fault]:
+    yield from (fault for fault in result.faults if fault.kind == kind)
+    raise InputError(
+        f"{result.subject} gave two different programs at {result.size}; "
+        "it must depend on nothing but its size and options"
+    )
+
+
+def _judge_all(subject: str, grid: list[Settings], jobs: int | None) -> Iterator[SweepPoint]:
+    """The first sizes stay in this process: they import what workers inherit, and may be all."""
+    if jobs is not None and jobs < 1:
+        raise InputError(f"--jobs must be at least 1, not {jobs}")
+    workers = jobs or (1 if multiprocessing.parent_process() else _cores())
+    yield judge(subject, grid[0])
+    done, start = 1, time.process_time()
+    while done < len(grid) and (
+        workers == 1 or time.process_time() - start < _SECONDS_WORTH_SHARING
+    ):
+        yield judge(subject, grid[done])
+        done += 1
+    if done < len(grid):
+        yield from _in_workers(subject, grid[done:], min(workers, len(grid) - done))
+
+
+def _in_workers(subject: str, grid: list[Settings], workers: int) -> Iterator[SweepPoint]:
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(workers, context, _end_on_interrupt)
+    try:
+        share = max(1, min(8, len(grid) // (8 * workers)))
+        yield from pool.map(partial(judge, subject), grid, chunksize=share)
+    except BrokenProcessPool:
+        raise InputError(
+            "a worker of the sweep died, perhaps for want of memory; try --jobs 1"
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _end_on_interrupt() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

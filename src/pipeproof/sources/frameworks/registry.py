@@ -1,0 +1,92 @@
+"""Which frameworks there are, and the subjects that each offers."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from pipeproof.core.errors import unknown_name
+from pipeproof.core.framework import FrameworkSchedule
+
+
+@dataclass(frozen=True)
+class Framework:
+    module: str  # of this package, with a function `load(schedule) -> FrameworkSchedule`
+    distribution: str  # its name on PyPI
+    package: str  # its name in an import
+    install: str
+    schedules: tuple[str, ...]
+    own_code: str | None = None  # how a user names code of their own
+
+
+_TORCH = "pip install 'pipeproof[torch]'"
+
+FRAMEWORKS = {
+    "torch": Framework(
+        "pytorch",
+        "torch",
+        "torch",
+        _TORCH,
+        (
+            "GPipe",
+            "1F1B",
+            "LoopedBFS",
+            "Interleaved1F1B",
+            "InterleavedZeroBubble",
+            "ZBVZeroBubble",
+            "DualPipeV",
+        ),
+        own_code="FILE.py:CLASS",
+    ),
+    "paddle": Framework(
+        "paddlepaddle",
+        "paddlepaddle",
+        "paddle",
+        "pip install 'pipeproof[paddle]'",
+        ("FThenB", "1F1B", "Eager1F1B", "ZBH1", "VPP", "ZBVPP"),
+    ),
+    "megatron": Framework(
+        "megatron_core",
+        "megatron-core",
+        "megatron",
+        "pip install 'pipeproof[megatron]'",
+        ("1f1b", "interleaved"),
+    ),
+    "deepspeed": Framework(
+        "deepspeed_pipe",
+        "deepspeed",
+        "deepspeed",
+        "pip install 'pipeproof[deepspeed]'",
+        ("TrainSchedule",),
+    ),
+    "record": Framework("own_step", "torch", "torch", _TORCH, (), own_code="FILE.py:FUNCTION"),
+}
+
+
+def load_framework(name: str) -> FrameworkSchedule:
+    """The subject of a name such as `torch:ZBVZeroBubble` or `record:loop.py:step`."""
+    prefix, _, schedule = name.partition(":")
+    if prefix not in FRAMEWORKS:
+        raise unknown_name("framework", prefix, FRAMEWORKS)
+    framework = FRAMEWORKS[prefix]
+    if not (framework.own_code and (":" in schedule or not framework.schedules)):
+        schedule = _shipped(prefix, schedule)
+    adapter = import_module(f"{__package__}.{framework.module}")
+    loaded: FrameworkSchedule = adapter.load(schedule)
+    return loaded
+
+
+def own_file(name: str) -> str | None:
+    """The user's file in a name such as `torch:mine.py:MySchedule`, if it names one."""
+    prefix, _, schedule = name.partition(":")
+    file = schedule.rpartition(":")[0]
+    named = prefix in FRAMEWORKS and FRAMEWORKS[prefix].own_code and file.endswith(".py")
+    return file if named else None
+
+
+def _shipped(prefix: str, schedule: str) -> str:
+    """Case does not matter, and PyTorch's class names (`Schedule1F1B`) serve as well."""
+    framework = FRAMEWORKS[prefix]
+    for known in framework.schedules:
+        if schedule.lower() in (known.lower(), f"schedule{known.lower()}"):
+            return known
+    choices = [*framework.schedules, *filter(None, [framework.own_code])]
+    raise unknown_name(f"{prefix} schedule", schedule, choices)

@@ -1,0 +1,1 @@
+"""Executes any Program on torch.distributed, whatever its operations compute."""

@@ -1,7 +1,13 @@
 """The other kinds of parallelism, and the precision, that a schedule is combined with."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from pipeproof.core.errors import InputError, unknown_name
+from pipeproof.core.limits import MAX_RANKS, require_at_most
+
+GradReduce = Literal["sum", "avg"]
+Amp = Literal["bf16", "fp16"]
 
 
 @dataclass(frozen=True)
@@ -10,7 +16,44 @@ class Modes:
     tp: int = 1
     sequence_parallel: bool = False
     sharding: int = 0  # stage 1, 2 or 3; 0 is off
-    grad_reduce: Literal["sum", "avg"] = "sum"
-    amp: Literal["bf16", "fp16"] | None = None
+    grad_reduce: GradReduce = "sum"
+    amp: Amp | None = None
     recompute: bool = False
     lazy_init: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, degree in (("--dp", self.dp), ("--tp", self.tp)):
+            if degree < 1:
+                raise InputError(f"{flag} must be at least 1, not {degree}")
+        require_at_most(self.dp * self.tp, MAX_RANKS, "--dp x --tp")
+        if self.sharding not in range(4):
+            raise InputError(f"--sharding takes 1, 2 or 3, not {self.sharding}")
+        if self.grad_reduce not in get_args(GradReduce):
+            raise unknown_name("--grad-reduce", self.grad_reduce, get_args(GradReduce))
+        if self.amp is not None and self.amp not in get_args(Amp):
+            raise unknown_name("--amp", self.amp, get_args(Amp))
+        if self.sharding and self.dp == 1:
+            raise InputError("--sharding shards over data-parallel ranks; give --dp 2 or more")
+        if self.sequence_parallel and self.tp == 1:
+            raise InputError(
+                "--sequence-parallel cuts the sequence over tensor-parallel ranks; "
+                "give --tp 2 or more"
+            )
+
+    @property
+    def plain(self) -> bool:
+        """Whether this is the pipeline alone, in fp32."""
+        return self == Modes()
+
+    def __str__(self) -> str:
+        parts = (
+            self.dp > 1 and f"dp={self.dp}",
+            self.grad_reduce != "sum" and f"grad-reduce={self.grad_reduce}",
+            self.sharding and f"sharding={self.sharding}",
+            self.tp > 1 and f"tp={self.tp}",
+            self.sequence_parallel and "sequence-parallel",
+            self.amp and f"amp={self.amp}",
+            self.recompute and "recompute",
+            self.lazy_init and "lazy-init",
+        )
+        return ", ".join(part for part in parts if part)

@@ -1,0 +1,90 @@
+"""What `run` answers. A number that is missing or not finite is None, so that JSON holds it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeproof.core.findings import Basis, Fault, Size, Verdict
+
+Quantity = Literal["losses", "loss scale", "gradients", "gradient norm", "weights"]
+Losses = tuple[tuple[float | None, ...], ...]  # by step, then micro-batch, replica after replica
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One quantity against the unpipelined process, at the spot nearest to its tolerance.
+
+    Where it does not hold, the spot is the first that departs. Errors are relative.
+    """
+
+    quantity: Quantity
+    holds: bool
+    bitwise: bool  # equality was demanded, so the tolerance is 0
+    error: float | None
+    tolerance: float
+    reason: str  # why the arithmetic is the same, or why not and where the tolerance is from
+    where: str = ""
+    compared: int = 0  # how many numbers or tensors
+
+
+@dataclass(frozen=True)
+class Activations:
+    """For each pipeline rank, the most (stage, micro-batch) activations alive at once."""
+
+    measured: tuple[int, ...]
+    measured_bytes: tuple[int, ...]
+    expected: tuple[int, ...]
+    expected_from: str  # the model's formula, or the checker
+
+
+@dataclass(frozen=True)
+class SubjectRun:
+    verdict: Verdict
+    faults: tuple[Fault, ...]
+    subject: str
+    basis: Basis = Basis.GLOO
+    device: str = "cpu"  # or the GPU's name
+    size: Size | None = None
+    comms: str | None = None
+    machine: str | None = None
+    modes: str | None = None  # None for the pipeline alone in fp32
+    ranks: int = 0
+    model: str | None = None  # None for a program, which trains nothing
+    steps: int = 0
+    losses: Losses = ()
+    reference_losses: Losses = ()  # of one process that trains all by itself
+    skipped_steps: tuple[int, ...] = ()  # after an overflow
+    comparisons: tuple[Comparison, ...] = ()
+    activations: Activations | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunResult:
+    verdict: Verdict
+    faults: tuple[Fault, ...]  # of all the runs
+    runs: tuple[SubjectRun, ...]
+    basis: Basis = Basis.GLOO
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One fault, injected on purpose into a run that is otherwise right."""
+
+    name: str
+    description: str
+    precision: str  # "fp32", or "bf16, tp=2"
+    caught: bool
+    located: bool  # the first departure is where the fault was put
+    found: str  # the first departure, in words
+    last_loss_catches: bool  # would comparing only the last loss, on identical samples?
+
+
+@dataclass(frozen=True)
+class InjectionResult:
+    """`ok` when every injected fault was caught and located, and every control run passed."""
+
+    verdict: Verdict
+    faults: tuple[Fault, ...]
+    trials: tuple[Trial, ...]
+    basis: Basis = Basis.GLOO
+    device: str = "cpu"

@@ -47,7 +47,4 @@ class Execution:
 
     faults: tuple[Fault, ...]  # `deadlock` and `mispaired`
     issued: tuple[tuple[Issued, ...], ...]  # by rank, in the order in which they started
-
-    @property
-    def deadlocked(self) -> bool:
-        return any(fault.kind == "deadlock" for fault in self.faults)
+    deadlocked: bool = False  # it hung, and some operations never finished

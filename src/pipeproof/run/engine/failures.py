@@ -1,0 +1,26 @@
+"""What is reported of an exception on a worker."""
+
+import os
+import traceback
+
+from pipeproof.core.errors import InputError, Refused
+from pipeproof.run.engine.execution import WorkerError
+
+Failure = InputError | Refused | WorkerError
+
+
+def failure_of(error: BaseException, rank: int) -> Failure:
+    """An error that can be pickled and shown in one line, whatever was raised."""
+    if isinstance(error, Failure):
+        return error
+    if os.environ.get("PIPEPROOF_TRACEBACK"):
+        traceback.print_exception(error)
+    cause = next(iter(str(error).strip().splitlines()), "")[:400]
+    frames = traceback.extract_tb(error.__traceback__)
+    # The innermost frame outside torch is the line that its author can mend.
+    own = [frame for frame in frames if f"{os.sep}torch{os.sep}" not in frame.filename] or frames
+    where = [*getattr(error, "__notes__", ()), *(f"at {f.filename}:{f.lineno}" for f in own[-1:])]
+    return WorkerError(
+        f"rank {rank} raised {type(error).__name__}{': ' if cause else ''}{cause} "
+        f"({', '.join(where)}; PIPEPROOF_TRACEBACK=1 shows the traceback)"
+    )

@@ -1,0 +1,201 @@
+"""A process that imports torch once and forks the workers, which then start in milliseconds.
+
+Unlike multiprocessing's forkserver, it does not run the caller's script again, it is out of
+Ctrl-C's reach, and it kills its workers when the caller dies.
+"""
+
+import atexit
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from pipeproof.run.engine.execution import WorkerError
+
+WORKER_MODULE = "pipeproof.run.engine.worker"
+STANDARD_ERROR = 2
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a worker is not running."""
+
+    stopped: bool  # by a signal, and not ended
+    status: int  # the exit status, or minus the signal
+
+    def __str__(self) -> str:
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        name = next((s.name for s in signal.Signals if s == -self.status), str(-self.status))
+        hint = ", perhaps for lack of memory" if name == "SIGKILL" else ""
+        return f"was {'stopped' if self.stopped else 'killed'} by signal {name}{hint}"
+
+
+class ForkServer:
+    """The caller's handle on the server."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as s; s.serve()"
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", start, str(theirs.fileno()), *map(str, sys.path)],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=STANDARD_ERROR,  # what a user's model prints must stay out of --json
+                start_new_session=True,
+                # A thread pool that exists before a fork is broken after it.
+                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            )
+        self._requests = Connection(os.dup(self._socket.fileno()))
+        self._lock = threading.Lock()
+        self._workers: set[int] = set()
+        self._owner = os.getpid()
+        atexit.register(self.close)
+
+    @property
+    def usable(self) -> bool:
+        return self._owner == os.getpid() and self._process.poll() is None
+
+    def preload(self, modules: Sequence[str]) -> None:
+        self._ask("preload", modules)
+
+    def fork(self, descriptors: Sequence[int]) -> int:
+        """Starts a worker that is given these open files, and returns its process id."""
+        worker: int = self._ask("fork", dict(os.environ), descriptors)
+        self._workers.add(worker)
+        return worker
+
+    def endings(self, workers: Sequence[int]) -> list[Ending | None]:
+        endings: list[Ending | None] = self._ask("endings", workers)
+        return endings
+
+    def end(self, workers: Sequence[int]) -> None:
+        """Returns once these workers are gone."""
+        with suppress(WorkerError):  # then closing the server has killed them
+            self._ask("end", workers)
+            self._workers.difference_update(workers)
+
+    def close(self) -> None:
+        if self._owner != os.getpid():
+            return
+        while self._workers:
+            _kill(self._workers.pop())
+        self._process.kill()
+        self._process.wait()
+        self._requests.close()
+        self._socket.close()
+
+    def _ask(self, request: str, argument: object, descriptors: Sequence[int] = ()) -> Any:
+        with self._lock:
+            try:
+                self._requests.send((request, argument))
+                if descriptors:
+                    socket.send_fds(self._socket, [b"."], descriptors)
+                answer = self._requests.recv()
+            except (EOFError, OSError):
+                self.close()
+                raise WorkerError("the process that starts the workers has died") from None
+            except BaseException:
+                self.close()  # its answer would be taken for that of the next request
+                raise
+        if isinstance(answer, WorkerError):
+            raise answer
+        return answer
+
+
+@cache
+def _started_server() -> ForkServer:
+    return ForkServer()
+
+
+def shared_server() -> ForkServer:
+    """One server serves all pools of a process."""
+    if not _started_server().usable:
+        _started_server.cache_clear()
+    return _started_server()
+
+
+def serve() -> NoReturn:
+    caller = socket.socket(fileno=int(sys.argv[1]))
+    requests = Connection(os.dup(caller.fileno()))
+    workers: set[int] = set()
+
+    def fork(environment: dict[str, str]) -> int:
+        _, descriptors, _, _ = socket.recv_fds(caller, 1, 8)
+        try:
+            worker = os.fork()
+            if worker == 0:
+                caller.close()
+                requests.close()
+                _become_worker(environment, descriptors)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        os.setpgid(worker, worker)  # so that what the worker starts can be killed with it
+        workers.add(worker)
+        return worker
+
+    def end(some: Sequence[int]) -> None:
+        for worker in some:
+            _kill(worker)
+        for worker in some:
+            os.waitpid(worker, 0)
+            workers.remove(worker)
+
+    handlers: dict[str, Any] = {"preload": _preload, "fork": fork, "endings": _endings, "end": end}
+    with suppress(EOFError, OSError):
+        while True:
+            request, argument = requests.recv()
+            try:
+                answer = handlers[request](argument)
+            except Exception as error:
+                answer = WorkerError(f"cannot start the workers: {type(error).__name__}: {error}")
+            requests.send(answer)
+    end(list(workers))
+    os._exit(0)
+
+
+def _preload(modules: Sequence[str]) -> None:
+    import_module(WORKER_MODULE)
+    for module in modules:
+        with suppress(Exception):  # the job that needs it will say what is wrong
+            import_module(module)
+
+
+def _become_worker(environment: dict[str, str], descriptors: Sequence[int]) -> NoReturn:
+    try:
+        os.environ.clear()
+        os.environ.update(environment)
+        import_module(WORKER_MODULE).work(*descriptors)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _endings(workers: Sequence[int]) -> list[Ending | None]:
+    # Not reaped yet: a worker's id cannot pass to another process before `end`.
+    flags = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+    return [
+        state
+        and Ending(
+            state.si_code == os.CLD_STOPPED,
+            state.si_status if state.si_code == os.CLD_EXITED else -state.si_status,
+        )
+        for state in (os.waitid(os.P_PID, worker, flags) for worker in workers)
+    ]
+
+
+def _kill(worker: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(worker, signal.SIGKILL)

@@ -1,0 +1,58 @@
+"""One thread for each stream."""
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import numpy as np
+
+from pipeproof.core.limits import require_at_most
+from pipeproof.core.program import Program
+
+MAX_STREAMS = 256  # on one rank
+
+_Task = tuple[Callable[[], None], Future[None]]
+
+
+class StreamThreads:
+    """They outlive a step, since torch keeps caches by thread, such as DTensor's.
+
+    Unlike a ThreadPoolExecutor's, they are not joined at exit, where one may be blocked for good.
+    """
+
+    def __init__(self) -> None:
+        self._queues: list[queue.SimpleQueue[_Task]] = []
+
+    def submit(self, thread: int, task: Callable[[], None]) -> Future[None]:
+        while len(self._queues) <= thread:
+            self._queues.append(queue.SimpleQueue())
+            threading.Thread(target=_serve, args=self._queues[-1:], daemon=True).start()
+        outcome: Future[None] = Future()
+        self._queues[thread].put((task, outcome))
+        return outcome
+
+
+def _serve(tasks: "queue.SimpleQueue[_Task]") -> None:
+    while True:
+        task, outcome = tasks.get()
+        try:
+            task()
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+        del task, outcome
+
+
+def most_streams(program: Program) -> int:
+    """On any one rank."""
+    starts = program.rank_start.tolist()
+    return max(
+        (len(np.unique(program.stream[starts[r] : starts[r + 1]])) for r in range(program.ranks)),
+        default=0,
+    )
+
+
+def require_few_streams(program: Program) -> None:
+    require_at_most(most_streams(program), MAX_STREAMS, "the number of streams to run on one rank")

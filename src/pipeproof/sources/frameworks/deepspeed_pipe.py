@@ -1,0 +1,80 @@
+"""`deepspeed:TrainSchedule`: its instructions, carried out as DeepSpeed's PipelineEngine would."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from pipeproof.core.actions import Action, Kind
+from pipeproof.core.errors import InputError
+from pipeproof.core.findings import Size
+from pipeproof.core.framework import FrameworkSchedule
+from pipeproof.core.machines import Machine
+from pipeproof.core.program import Program
+from pipeproof.sources.frameworks.hosting import folder_of, on_each_rank, require_one_chunk
+from pipeproof.sources.frameworks.isolated import IsolatedPackage
+from pipeproof.sources.frameworks.switches import read_switches
+from pipeproof.sources.recorder.assemble import assemble
+from pipeproof.sources.recorder.journal import Group, Journal, Message
+
+_SCHEDULE = "deepspeed.runtime.pipe.schedule"
+# Whether it sends, where its peer is, and the buffer that it uses. An input's gradient lives on
+# the input, and all received gradients share one buffer.
+_TRANSFERS = {
+    "RecvActivation": (False, -1, "input"),
+    "SendActivation": (True, 1, "output"),
+    "RecvGrad": (False, 1, "gradient"),
+    "SendGrad": (True, -1, "input"),
+}
+_OUTSIDE_THE_PIPELINE = ("LoadMicroBatch", "ReduceTiedGrads", "ReduceGrads", "OptimizerStep")
+
+
+def load(schedule: str) -> FrameworkSchedule:
+    name = f"deepspeed:{schedule}"
+    release, module = _schedule_module()
+
+    def build(size: Size, machine: Machine, options: Mapping[str, str]) -> Program:
+        read_switches(name, options, {})
+        require_one_chunk(name, size)
+        world = Group(tuple(range(size.pp)))
+
+        def run(rank: int) -> Journal:
+            steps = getattr(module, schedule)(size.microbatches, size.pp, rank).steps()
+            return carry_out((i for step in steps for i in step), Journal(rank, machine), world)
+
+        return assemble(on_each_rank(release, size, run), fully_marked=True)
+
+    return FrameworkSchedule(name, release, build)
+
+
+@cache
+def _schedule_module() -> tuple[str, Any]:
+    folder = folder_of("deepspeed", "runtime/pipe/schedule.py")
+    info = folder / "git_version_info_installed.py"
+    version = re.search(r"version='([^'+]+)", info.read_text("utf-8") if info.is_file() else "")
+    release = f"deepspeed {version[1] if version else '(from source)'}"
+    return release, IsolatedPackage(folder, release, [_SCHEDULE], {}).module(_SCHEDULE)
+
+
+def carry_out(instructions: Iterable[Any], journal: Journal, world: Group) -> Journal:
+    """Instructions name buffers, so a micro-batch is followed from buffer to buffer."""
+    rank = journal.rank
+    forwards = 0
+    microbatch_in: dict[int, int] = {}
+    for instruction in instructions:
+        name, slot = type(instruction).__name__, getattr(instruction, "buffer_id", 0)
+        if name in _TRANSFERS:
+            sends, offset, role = _TRANSFERS[name]
+            buffer = role if role == "gradient" else (role, slot)
+            message = Message("a tensor", sends, rank + offset)
+            journal.wait(journal.transfer(world, message, buffer))  # it uses send and recv
+        elif name == "ForwardPass":
+            journal.compute(Action(Kind.F, rank, forwards), [("input", slot)], [("output", slot)])
+            microbatch_in[slot] = forwards
+            forwards += 1
+        elif name == "BackwardPass":
+            backward = Action(Kind.B, rank, microbatch_in[slot])
+            journal.compute(backward, ["gradient"], [("input", slot)])
+        elif name not in _OUTSIDE_THE_PIPELINE:
+            raise InputError(f"DeepSpeed's instruction {name} is not supported")
+    return journal

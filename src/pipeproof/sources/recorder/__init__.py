@@ -1,0 +1,1 @@
+"""Turns the calls that real code makes into a Program."""

@@ -1,0 +1,190 @@
+"""One rank's calls, in order, with the stream of each and what the code had waited for."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from pipeproof.core.actions import Action, Kind
+from pipeproof.core.errors import Refused
+from pipeproof.core.findings import Fault, Place
+from pipeproof.core.limits import require_at_most
+from pipeproof.core.machines import Lane, Machine
+from pipeproof.core.operations import MAIN, WORLD, OpType
+
+MAX_CALLS = 1_000_000  # on one rank; it ends a loop that never would
+
+_SENT_BY = {Kind.F: Kind.SEND_F, Kind.B: Kind.SEND_B, Kind.I: Kind.SEND_B}
+_FEEDS = {Kind.F: Kind.RECV_F, Kind.B: Kind.RECV_B, Kind.I: Kind.RECV_B}
+
+
+@dataclass(frozen=True)
+class Group:
+    members: tuple[int, ...]
+    name: str = ""  # empty for the default group
+
+    def qualify(self, lane: str) -> str:
+        return f"{self.name}:{lane}" if self.name and lane != MAIN else lane
+
+
+@dataclass
+class Message:
+    """What one send, receive or collective carries. A receive's meaning is known only later."""
+
+    contents: str  # such as "32 x float32"
+    sends: bool = False
+    peer: int = -1
+    label: str = ""
+    action: Action | None = None
+
+
+@dataclass
+class Call:
+    op: OpType
+    stream: str
+    after: tuple[int, ...]
+    place: Place | None
+    comm: str = WORLD
+    messages: list[Message] = field(default_factory=list)
+    kind: str = ""
+    name: str | None = None
+    action: Action | None = None
+
+
+class Journal:
+    """A buffer is anything hashable that stands for a tensor's memory."""
+
+    def __init__(self, rank: int, machine: Machine) -> None:
+        self.rank = rank
+        self.machine = machine
+        self.calls: list[Call] = []
+        self.members: dict[str, tuple[int, ...]] = {}
+        # Streams run in order, so the last position on each says all that has been waited for.
+        self._waited: dict[str, int] = {}
+        self._news: dict[str, int] = {}  # those that no later wait or compute implies
+        self._last: dict[str, int] = {}
+        self._holds: dict[Hashable, Action | tuple[int, Message]] = {}
+        self._labels: dict[Hashable, str] = {}
+        self._batch: object = None
+
+    def label(self, buffer: Hashable, text: str) -> None:
+        self._labels[buffer] = text
+
+    def compute(
+        self,
+        what: Action | str,
+        reads: Iterable[Hashable] = (),
+        writes: Iterable[Hashable] = (),
+        place: Place | None = None,
+    ) -> None:
+        """A transfer takes its meaning from the action that wrote its buffer, or that reads it."""
+        for buffer in reads:
+            held = self._holds.get(buffer)
+            if isinstance(held, tuple):
+                self._consume(what, *held, place)
+        call = Call("compute", MAIN, self._after(MAIN), place)
+        if isinstance(what, Action):
+            call.action = what
+            self._holds.update(dict.fromkeys(writes, what))
+        else:
+            call.name = what
+        self.wait(self._add(call))
+
+    def transfer(
+        self,
+        group: Group,
+        message: Message,
+        buffer: Hashable,
+        place: Place | None = None,
+        *,
+        batch: object = None,
+        tag: int = 0,
+    ) -> int:
+        """Start a send or a receive. Those that follow each other with one `batch` are a batch."""
+        machine = self.machine
+        route = machine.route(sends=message.sends, batched=batch is not None)
+        ends = (self.rank, message.peer) if message.sends else (message.peer, self.rank)
+        # gloo matches by tag, so that each tag is a channel. NCCL ignores tags.
+        channel = f" tag {tag}" if tag and machine.name == "gloo" else ""
+        message.contents += f", tag {tag}" if tag else ""
+        message.label = self._labels.get(buffer, "")
+        batched = batch is not None and machine.batch is not None
+        if not (batched and batch is self._batch):
+            stream = group.qualify(route.stream.name_for(*ends)) + channel
+            comm = group.qualify(route.comm.name_for(*ends)) + channel
+            pair = tuple(sorted(set(ends)))
+            self.members[comm] = pair if route.comm.joins_two_ranks else group.members
+            waits = message.sends or machine.receives_wait_for_compute
+            op: OpType = "batch" if batched else "send" if message.sends else "recv"
+            self._add(Call(op, stream, self._after(stream) if waits else (), place, comm))
+        self._batch = batch
+        position = len(self.calls) - 1
+        self.calls[position].messages.append(message)
+        held = self._holds.get(buffer)
+        if not message.sends:
+            self._holds[buffer] = (position, message)
+        elif isinstance(held, Action) and held.kind in _SENT_BY:
+            message.action = Action(_SENT_BY[held.kind], held.stage, held.microbatch)
+        elif isinstance(held, tuple):
+            self._require_arrived(f"the send to rank {message.peer}", *held, place)
+        return position
+
+    def collective(
+        self, group: Group, kind: str, contents: str, buffer: Hashable, place: Place | None = None
+    ) -> int:
+        """NCCL runs a group's collectives where it runs its batches."""
+        route = self.machine.batch
+        stream, comm = (
+            group.qualify(lane.value if route else "collectives")
+            for lane in ((route.stream, route.comm) if route else (Lane.ALL, Lane.ALL))
+        )
+        self.members[comm] = group.members
+        message = Message(contents, label=self._labels.get(buffer, ""))
+        call = Call("collective", stream, self._after(stream), place, comm, [message], kind)
+        return self._add(call)
+
+    def wait(self, position: int) -> None:
+        """Whatever the code starts from now on comes after this call."""
+        call = self.calls[position]
+        if self._waited.get(call.stream, -1) >= position:
+            return
+        self._news = {name: last for name, last in self._news.items() if last not in call.after}
+        self._news[call.stream] = self._waited[call.stream] = position
+
+    def wait_for_all(self) -> None:
+        for position in self._last.values():
+            self.wait(position)
+
+    def _after(self, stream: str) -> tuple[int, ...]:
+        return tuple(sorted(last for name, last in self._news.items() if name != stream))
+
+    def _add(self, call: Call) -> int:
+        position = len(self.calls)
+        require_at_most(position + 1, MAX_CALLS, f"rank {self.rank}'s number of calls", call.place)
+        self.calls.append(call)
+        self._last[call.stream] = position
+        self._batch = None
+        return position
+
+    def _consume(
+        self, what: Action | str, position: int, got: Message, place: Place | None
+    ) -> None:
+        self._require_arrived(str(what), position, got, place)
+        if not isinstance(what, Action) or what.kind not in _FEEDS:
+            return
+        if got.action is None:
+            got.action = Action(_FEEDS[what.kind], what.stage, what.microbatch)
+        elif (got.action.stage, got.action.microbatch) != (what.stage, what.microbatch):
+            raise self._fault(f"{what} reads a buffer that still holds {got.action.message}", place)
+
+    def _require_arrived(self, reader: str, position: int, got: Message, at: Place | None) -> None:
+        receive = self.calls[position]
+        if receive.stream != MAIN and self._waited.get(receive.stream, -1) < position:
+            where = f" at {receive.place}" if receive.place else ""
+            raise self._fault(
+                f"{reader} reads the buffer of the receive from rank {got.peer}{where}, "
+                "which nothing has waited for",
+                at,
+            )
+
+    def _fault(self, cause: str, place: Place | None) -> Refused:
+        message = f"on rank {self.rank}, {cause}"
+        return Refused(Fault("incomplete", message, place=place, ranks=(self.rank,)))

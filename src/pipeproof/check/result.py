@@ -59,6 +59,14 @@ class VariableMemory:
 
 
 @dataclass(frozen=True)
+class PeakBound:
+    """The most activations that a model declares for each rank."""
+
+    peaks: tuple[int, ...]
+    proved: bool  # for all sizes
+
+
+@dataclass(frozen=True)
 class CheckResult:
     verdict: Verdict
     faults: tuple[Fault, ...]
@@ -74,6 +82,7 @@ class CheckResult:
     operations: int = 0
     peak_activations: tuple[int, ...] | None = None
     peak_activation_bytes: tuple[int, ...] | None = None
+    peak_bound: PeakBound | None = None
     buffers: Buffers | None = None
     timing: Timing | None = None
     variable_memory: VariableMemory | None = None

@@ -1,15 +1,22 @@
 """The entry point: picks the command, and turns errors into one message and an exit status."""
 
+import io
 import os
 import signal
 import sys
+import traceback
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from pipeproof import __version__
-from pipeproof.core.errors import InputError
+from pipeproof.cli.output import EXIT_STATUS, is_speaker
+from pipeproof.core.errors import InputError, Unconfirmed
+from pipeproof.render.faults import printable
+
+WRONG_INPUT = 2
+INTERRUPTED = 128 + signal.SIGINT
 
 # Each is a module of this package with a function `command`.
 COMMANDS = (
@@ -62,17 +69,39 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # No command multiplies matrices with numpy, and starting its threads slows every start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app(arguments)(arguments, prog_name="pipeproof")
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _leave(f"error: {error}", WRONG_INPUT)
     except MemoryError:
-        print("error: out of memory; the input is too large for this machine", file=sys.stderr)
-        sys.exit(2)
+        _leave("error: out of memory; the input is too large for this machine", WRONG_INPUT)
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        _leave("interrupted", INTERRUPTED)
     except SystemExit as leaving:
-        if leaving.code == 128 + signal.SIGINT:
-            print("interrupted", file=sys.stderr)
+        if leaving.code == INTERRUPTED:
+            _leave("interrupted", INTERRUPTED)
         raise
+    except Exception as error:
+        _leave(_unexpected(error), EXIT_STATUS["unknown"])
+
+
+def _unexpected(error: Exception) -> str:
+    """Python would exit with 1, which here says that a fault was found."""
+    from pipeproof.run.engine.execution import WorkerError
+
+    if isinstance(error, OSError | WorkerError | Unconfirmed):
+        return f"error: {error}"
+    traceback.print_exception(error)
+    return "error: this is a bug in pipeproof, and nothing was decided"
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    if status != WRONG_INPUT or is_speaker():
+        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:  # such as a full disk; Python would try again at exit, and change the status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

@@ -1,5 +1,7 @@
 """How every command ends."""
 
+import os
+import sys
 from collections.abc import Callable
 from typing import NoReturn, Protocol, TypeVar
 
@@ -19,7 +21,17 @@ class Judged(Protocol):
 Result = TypeVar("Result", bound=Judged)
 
 
+def is_speaker() -> bool:
+    """Under torchrun every rank runs the command, and only the first prints."""
+    if "RANK" not in os.environ or sys.argv[1:2] != ["run"]:
+        return True
+    from pipeproof.run.engine import pool
+
+    return pool.is_speaker()
+
+
 def finish(result: Result, as_json: bool, to_text: Callable[[Result], str]) -> NoReturn:
     """Print the result, and exit with the status of its verdict."""
-    print(to_json(result) if as_json else to_text(result))
+    if is_speaker():
+        print(to_json(result) if as_json else to_text(result), flush=True)
     raise typer.Exit(EXIT_STATUS[result.verdict])

@@ -94,3 +94,22 @@ class Places:
         """The places of these rows; row NONE has none."""
         file = np.where(rows == NONE, NONE, self.file[rows])
         return Places(self.files, file, self.line[rows], self.cell[rows])
+
+
+def stable_order(keys: Ints) -> Ints:
+    """Rows sorted by key, ties in row order. Narrow keys get numpy's radix sort."""
+    narrow = len(keys) and keys.max() < 2**15
+    return np.argsort(keys.astype(np.int16) if narrow else keys, kind="stable")
+
+
+def index_in_run(sorted_keys: Ints) -> Ints:
+    """For each row, how many rows before it have its key."""
+    rows = np.arange(len(sorted_keys), dtype=np.int32)
+    begins = np.ones(len(rows), bool)
+    begins[1:] = sorted_keys[1:] != sorted_keys[:-1]
+    return rows - np.maximum.accumulate(np.where(begins, rows, 0))
+
+
+def where(flags: Flags) -> Ints:
+    """The rows that are set, in half the space that numpy would take."""
+    return np.flatnonzero(flags).astype(np.int32)

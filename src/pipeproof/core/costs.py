@@ -1,7 +1,7 @@
 """Times and sizes that a user may give. Each is one value for all stages, or one for each."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -26,6 +26,15 @@ class Costs:
                 values and all(0 <= value < 2**53 and math.isfinite(value) for value in values)
             ):
                 raise InputError(f"{_flag(name)} takes finite numbers that are not negative")
+
+    @property
+    def asks_for_details(self) -> bool:
+        """Whether anything was given that only step times or buffers make use of."""
+        return replace(self, activation_bytes=None) != Costs()
+
+    def require_stages(self, stages: int) -> None:
+        for field in fields(self):
+            self.by_stage(field.name, stages)
 
     def by_stage(self, name: str, stages: int) -> Floats:
         """One of the fields, with a value for every stage."""

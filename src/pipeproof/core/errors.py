@@ -29,6 +29,13 @@ class Refused(Exception):
         return self.fault.message
 
 
+class Unconfirmed(Exception):
+    """A second check rejected pipeproof's own answer. The verdict is `unknown`."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}; this is a bug in pipeproof"
+
+
 def quoted(text: str, longest: int = 60) -> str:
     """A user's text, short and printable enough for a message."""
     return repr(text if len(text) <= longest else text[:longest] + "...")

@@ -4,8 +4,10 @@ from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Place, Size
 
 MAX_FILE_BYTES = 256 * 2**20
+MAX_PROGRAM_BYTES = 64 * 2**20
 MAX_SPEC_BYTES = 2**20
 MAX_OPERATIONS = 24_000_000
+MAX_TIMELINE_OPERATIONS = 1_000_000
 MAX_RANKS = 16_384
 MAX_STAGES = 65_536
 MAX_MICROBATCHES = 1_000_000

@@ -1,0 +1,23 @@
+"""Activations alive at once. One lives from its F until its B, or its W if the backward is split."""
+
+import numpy as np
+
+from pipeproof.core.actions import Kind
+from pipeproof.core.columns import Floats
+from pipeproof.core.dataflow import by_kind
+from pipeproof.core.program import Program
+
+
+def peak_activations(program: Program, stage_bytes: Floats | None = None) -> tuple[int, ...]:
+    """For each rank, a count; or bytes, given the size of one activation on each stage.
+
+    Compute runs in listed order, so no timing changes this.
+    """
+    change = by_kind(program.actions.kind, {Kind.F: 1, Kind.B: -1, Kind.W: -1})
+    if stage_bytes is not None:
+        change = change * stage_bytes.take(program.actions.stage)
+    bounds = program.rank_start.tolist()
+    return tuple(
+        int(np.cumsum(change[begin:end]).max(initial=0))
+        for begin, end in zip(bounds, bounds[1:], strict=False)
+    )

@@ -1,0 +1,84 @@
+"""The result of `check`, as text."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pipeproof.check.result import CheckResult
+from pipeproof.core.units import format_bytes
+from pipeproof.render.faults import aligned, fault_text, printable
+
+_MOST_RANKS = 64
+
+
+def setting_of(result: CheckResult) -> str:
+    """The subject, and all that its verdict holds for."""
+    parts = [
+        f"{result.subject} ({result.release})" if result.release else result.subject,
+        result.size,
+        result.comms and f"comms={result.comms}",
+        result.machine and f"machine={result.machine}",
+        result.buffer and f"buffer={result.buffer}",
+        result.size is None and f"order={result.order}",
+        result.modes,
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def check_text(result: CheckResult) -> str:
+    setting = setting_of(result)
+    blocks = [fault_text(fault, setting) for fault in result.faults]
+    if not result.faults:
+        blocks.append(f"{result.verdict}: {printable(setting)}")
+    lines = [_table(result), _summary(result)]
+    blocks += ["\n".join("  " + printable(line) for line in block) for block in lines if block]
+    return "\n\n".join(blocks)
+
+
+def _table(result: CheckResult) -> list[str]:
+    buffers, timing, variables = result.buffers, result.timing, result.variable_memory
+    columns: dict[str, list[str]] = {}
+    if result.peak_activations:
+        columns["peak activations"] = _held(result.peak_activations, result.peak_activation_bytes)
+    if buffers:
+        columns["send buffers"] = _held(buffers.send, buffers.send_bytes)
+        columns["recv buffers"] = _held(buffers.recv, buffers.recv_bytes)
+    if timing:
+        columns["ends at"] = _each(timing.rank_end_time, "{:g}".format)
+        columns["bubble"] = _each(timing.rank_bubble_share, "{:.1%}".format)
+    if variables:
+        columns["variables, as listed"] = _each(variables.listed_bytes, format_bytes)
+        columns["at worst"] = [
+            format_bytes(peak) if exact else f"at most {format_bytes(peak)} (a bound)"
+            for peak, exact in zip(variables.peak_bytes, variables.exact, strict=True)
+        ]
+    if not columns:
+        return []
+    rows = [[str(rank), *row] for rank, row in enumerate(zip(*columns.values(), strict=True))]
+    lines = aligned([["rank", *columns], *rows[:_MOST_RANKS]])
+    if len(rows) > _MOST_RANKS:
+        lines.append(f"... and {len(rows) - _MOST_RANKS:,} more ranks, which --json lists")
+    return lines
+
+
+def _each(values: Sequence[Any], text: Callable[[Any], str]) -> list[str]:
+    return [text(value) for value in values]
+
+
+def _held(counts: Sequence[int], sizes: Sequence[int] | None) -> list[str]:
+    if sizes is None:
+        return _each(counts, str)
+    return [f"{count} ({format_bytes(size)})" for count, size in zip(counts, sizes, strict=True)]
+
+
+def _summary(result: CheckResult) -> list[str]:
+    lines = []
+    if timing := result.timing:
+        lines.append(f"Step time {timing.step_time:g}, bubble share {timing.bubble_share:.1%}.")
+    elif result.verdict == "ok" and result.peak_activations:
+        lines.append("Add --details for step time and buffers.")
+    if result.verdict == "ok":
+        lines.append(
+            f"No hang and no mispairing in {result.operations:,} operations, whatever the timing: "
+            f"{result.basis}."
+        )
+    return [*lines, *result.notes]

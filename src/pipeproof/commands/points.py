@@ -1,11 +1,16 @@
 """What is compared between a baseline and now, or between two subjects: one point for each size."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from pipeproof.check.result import CheckResult
 from pipeproof.core.findings import Fault, FaultKind, Size, Verdict
 
-Outcome = Literal["ok", "unknown"] | FaultKind
+# `partly-refused`: a framework refuses on some ranks and starts on the others, which then wait.
+Outcome = Literal["ok", "unknown", "over-budget", "partly-refused"] | FaultKind
+
+BUBBLE_DIGITS = 4
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,11 @@ class Point:
     peak_activations: tuple[int, ...] | None = None  # for each rank
     peak_bytes: tuple[int, ...] | None = None  # for each rank
     bubble_share: float | None = None
+
+    @property
+    def fails(self) -> bool:
+        """A size that is cleanly refused neither passes nor fails."""
+        return self.outcome not in ("ok", "unknown", "refused")
 
 
 @dataclass(frozen=True)
@@ -29,3 +39,32 @@ def outcome_of(verdict: Verdict, faults: tuple[Fault, ...]) -> Outcome:
     if faults:
         return faults[0].kind
     return "ok" if verdict == "ok" else "unknown"
+
+
+def point_of(result: CheckResult) -> Point:
+    outcome = outcome_of(result.verdict, result.faults)
+    if outcome == "refused" and result.release and result.faults[0].ranks:
+        outcome = "partly-refused"
+    if outcome != "ok":
+        return Point(result.size, outcome, result.peak_activations)
+    bubble = round(result.timing.bubble_share, BUBBLE_DIGITS) if result.timing else None
+    # How tight a mere bound is depends on the solver's time, so it is nothing to compare with.
+    exact = result.variable_memory is None or all(result.variable_memory.exact)
+    held = peak_bytes(result) if exact else None
+    return Point(result.size, outcome, result.peak_activations, held, bubble)
+
+
+def peak_bytes(result: CheckResult) -> tuple[int, ...] | None:
+    """Everything whose size is known, each at its own peak."""
+    parts = [
+        result.peak_activation_bytes,
+        result.buffers.send_bytes if result.buffers else None,
+        result.buffers.recv_bytes if result.buffers else None,
+        result.variable_memory.peak_bytes if result.variable_memory else None,
+    ]
+    return tuple(map(sum, zip(*filter(None, parts), strict=True))) or None
+
+
+def deciding(points: Iterable[Point]) -> Point:
+    """The point that speaks for all: the first to fail, else an unknown, else one that is ok."""
+    return min(points, key=lambda p: (not p.fails, p.outcome != "unknown", p.outcome != "ok"))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from pipeproof.commands.points import Change, Outcome, Point
-from pipeproof.core.findings import Basis, Fault, Place, Verdict
+from pipeproof.core.findings import Basis, Fault, Place, Size, Verdict
 from pipeproof.core.theorem import Theorem
 from pipeproof.gate.spec import Property
+from pipeproof.run.result import InjectionResult, RunResult
 
 
 @dataclass(frozen=True)
@@ -13,15 +14,23 @@ class Finding:
     """What the judges found about a property, whatever the spec expected. The cache holds these."""
 
     outcome: Outcome
+    message: str  # one line, free of paths and of measured figures
     basis: Basis | None = None  # None where nothing was judged
     faults: tuple[Fault, ...] = ()  # those of the smallest size that fails
+    smallest: Size | None = None
     comms: str | None = None  # as judged, with the subject's defaults filled in
     machine: str | None = None
     release: str | None = None  # of the framework whose code was the subject
     points: tuple[Point, ...] = ()  # the map of sizes; under a proof, one sample size
     theorems: tuple[Theorem, ...] = ()
+    runs: tuple[RunResult, ...] = ()  # one for each size
+    injected: InjectionResult | None = None
     added: int | None = None  # dependencies that a repair added
     notes: tuple[str, ...] = ()
+
+    @property
+    def undecided(self) -> bool:
+        return "unknown" in (self.outcome, *(point.outcome for point in self.points))
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,9 @@ class ClaimResult:
     verdict: Verdict  # `ok` when the finding is what the spec says and nothing got worse
     message: str  # one line: what was found, and what moved
     finding: Finding
+    about: str = ""
+    settings: tuple[str, ...] = ()  # other than comms and machine, such as `order=any`
+    subject_place: Place | None = None  # where in the subject to look, if the claim failed
     changes: tuple[Change, ...] = ()  # against the baseline
     cached: bool = False
     seconds: float = 0.0

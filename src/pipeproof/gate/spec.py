@@ -8,6 +8,7 @@ from pipeproof.core.findings import FaultKind
 from pipeproof.core.machines import COMMS_STYLES, MACHINES
 from pipeproof.core.modes import Modes
 from pipeproof.core.program import Order
+from pipeproof.run.training import Training
 
 Property = Literal[
     "deadlock-free",
@@ -80,6 +81,7 @@ class ClaimTable(_Table, frozen=True):
     order: Order | None = None
     options: dict[str, str | bool | int | float] | None = None
     modes: Modes | None = None
+    run: Training | None = None
     costs: CostsTable | None = None
     equals: int | _Text | None = None
     at_most: int | float | _Text | None = None

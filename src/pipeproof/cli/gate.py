@@ -1,0 +1,137 @@
+"""`pipeproof gate`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pipeproof.cli.options import Html, Json
+from pipeproof.cli.output import finish
+from pipeproof.core.errors import InputError
+from pipeproof.core.files import write_text
+from pipeproof.core.findings import Place
+from pipeproof.gate.cache import DEFAULT_CACHE
+from pipeproof.gate.gate import CLAIM_SECONDS, GateOptions, Progress, gate
+from pipeproof.gate.result import ClaimResult, GateResult
+from pipeproof.gate.suite import DEFAULT_SPECS
+from pipeproof.render.faults import printable
+from pipeproof.render.gate import gate_text
+from pipeproof.render.gate_ci import annotations, junit_xml, markdown_summary
+from pipeproof.render.gate_reports import write_reports
+
+DEFAULT_REPORTS = Path("reports")
+_SLOW_SECONDS = 10
+
+
+def command(
+    paths: Annotated[
+        list[Path] | None, Argument(help="Spec files, or folders of them. Default: specs/.")
+    ] = None,
+    update: Annotated[
+        bool, Option("--update", help="Record the baseline, and the reports' measured figures.")
+    ] = False,
+    require_baseline: Annotated[
+        bool, Option("--require-baseline", help="Fail on a claim that the baseline lacks.")
+    ] = False,
+    no_runs: Annotated[
+        bool, Option("--no-runs", help="Leave out the claims that execute, and the reports.")
+    ] = False,
+    reports: Annotated[
+        Path | None, Option("--reports", help="Default: reports/, when all of specs/ is checked.")
+    ] = None,
+    no_reports: Annotated[bool, Option("--no-reports", help="Write no reports.")] = False,
+    cache: Annotated[Path, Option("--cache", help="The cache's folder.")] = DEFAULT_CACHE,
+    no_cache: Annotated[bool, Option("--no-cache", help="Judge every claim afresh.")] = False,
+    jobs: Annotated[
+        int | None, Option("--jobs", "-j", help="Claims judged at once. Default: the cores.")
+    ] = None,
+    claim_seconds: Annotated[
+        float, Option("--claim-seconds", help="After so long, a claim is unknown.")
+    ] = CLAIM_SECONDS,
+    junit: Annotated[Path | None, Option("--junit", help="Also write JUnit XML here.")] = None,
+    markdown: Annotated[
+        Path | None, Option("--markdown", help="Also write a Markdown summary here.")
+    ] = None,
+    annotate: Annotated[
+        Path | None, Option("--annotations", help="Also write GitHub's annotation commands here.")
+    ] = None,
+    html: Html = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="List every claim.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check every claim in the spec files, and compare with the baseline."""
+    if reports and (no_reports or no_runs):
+        raise InputError("--reports cannot go with --no-reports or --no-runs")
+    options = GateOptions(
+        update, require_baseline, not no_runs, None if no_cache else cache, jobs, claim_seconds
+    )
+    # A report on some of the claims must not replace the one on all of them.
+    everything = {path.resolve() for path in paths or ()} <= {DEFAULT_SPECS.resolve()}
+    if reports is None and everything and not (no_reports or no_runs):
+        reports = DEFAULT_REPORTS
+    outputs = _Outputs(junit, markdown, annotate, html)
+    try:
+        with _progress() as progress:
+            result = gate(paths or (), options, progress)
+        if reports:
+            result = _with_reports(result, reports, update)
+    except InputError as error:
+        # The files of an earlier run would go on saying that it passed.
+        outputs.write(GateResult("fault", (), (), (str(error),)), error.place)
+        raise
+    outputs.write(result)
+    finish(result, as_json, lambda result: gate_text(result, verbose=verbose))
+
+
+def _with_reports(result: GateResult, folder: Path, update: bool) -> GateResult:
+    if any(claim.finding.undecided for claim in result.claims):
+        # That is a fact about this machine, and not about the tree.
+        note = "The reports were left as they are, since some claims are undecided."
+        return replace(result, notes=(*result.notes, note))
+    written = write_reports(result, folder, update=update and result.verdict == "ok")
+    return replace(result, written=(*result.written, *written))
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    junit: Path | None
+    markdown: Path | None
+    annotations: Path | None
+    html: Path | None
+
+    def write(self, result: GateResult, problems_at: Place | None = None) -> None:
+        if self.junit:
+            write_text(self.junit, junit_xml(result))
+        if self.markdown:
+            write_text(self.markdown, markdown_summary(result))
+        if self.annotations:
+            root = os.environ.get("GITHUB_WORKSPACE") or "."
+            write_text(self.annotations, annotations(result, root, problems_at))
+        if self.html:
+            from pipeproof.render.html.page import page
+
+            write_text(self.html, page(result))
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    """One line that counts up on a terminal. A log gets a line for each claim that took long."""
+    live = sys.stderr.isatty()
+
+    def show(claim: ClaimResult, done: int, total: int) -> None:
+        if live:
+            print(f"\r\x1b[K{done} of {total} claims", end="", file=sys.stderr, flush=True)
+        elif claim.seconds > _SLOW_SECONDS:
+            took = f"{claim.name} took {claim.seconds:.0f} s"
+            print(f"[{done}/{total}] {printable(took)}", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if live:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

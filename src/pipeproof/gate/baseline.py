@@ -1,0 +1,189 @@
+"""The baseline: what each claim of a folder's specs came to when it was last accepted."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from pipeproof.commands.changes import DOES, changes_between
+from pipeproof.commands.points import Change, Outcome, Point
+from pipeproof.core.errors import InputError, quoted
+from pipeproof.core.files import read_text
+from pipeproof.core.findings import Basis, Place, Size
+from pipeproof.gate.question import Claim
+from pipeproof.gate.result import Finding
+from pipeproof.gate.spec import Property
+from pipeproof.gate.strict import convert
+
+BASELINE_NAME = "baseline.json"
+FORMAT: Literal["pipeproof.baseline/1"] = "pipeproof.baseline/1"
+MAX_BASELINE_BYTES = 32 * 2**20
+
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Row(_Table, frozen=True, kw_only=True):
+    """One size. A program has no pp or micro-batches."""
+
+    pp: _Count = 0
+    microbatches: _Count = 0
+    chunks: _Count = 1
+    outcome: Outcome
+    peaks: tuple[_Count, ...] | None = None
+    bytes: tuple[_Count, ...] | None = None
+    bubble_share: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+
+class Entry(_Table, frozen=True, kw_only=True):
+    """One claim. It holds nothing that differs from machine to machine."""
+
+    property: Property
+    statement: str
+    outcome: Outcome
+    proved: bool = False
+    smallest: str = ""  # the smallest size that fails
+    added: _Count | None = None
+    sizes: tuple[Row, ...] = ()
+
+
+Entries = dict[str, dict[str, Entry]]  # by the spec's file name, then by the claim's name
+
+
+class Baseline(_Table, frozen=True):
+    format: Literal["pipeproof.baseline/1"]
+    specs: Entries
+
+
+def entry_of(claim: Claim, finding: Finding) -> Entry:
+    return Entry(
+        property=claim.question.property,
+        statement=claim.statement,
+        outcome=finding.outcome,
+        proved=finding.basis == Basis.PROVED and finding.outcome == "ok",
+        smallest=str(finding.smallest or ""),
+        added=finding.added,
+        sizes=tuple(map(_row, finding.points)),
+    )
+
+
+def _row(point: Point) -> Row:
+    size = point.size or Size(0, 0)
+    return Row(
+        pp=size.pp,
+        microbatches=size.microbatches,
+        chunks=size.chunks,
+        outcome=point.outcome,
+        peaks=point.peak_activations,
+        bytes=point.peak_bytes,
+        bubble_share=point.bubble_share,
+    )
+
+
+def _point(row: Row) -> Point:
+    size = Size(row.pp, row.microbatches, row.chunks) if row.pp else None
+    return Point(size, row.outcome, row.peaks or None, row.bytes or None, row.bubble_share)
+
+
+def changes_since(old: Entry, new: Entry) -> tuple[Change, ...]:
+    changes = list(changes_between(list(map(_point, old.sizes)), list(map(_point, new.sizes))))
+    where = f" at {new.smallest}" if new.smallest else ""
+    now = f"now {DOES[new.outcome].removeprefix('is ')}"
+    told = any(change.message.startswith(now) and where in change.message for change in changes)
+    if new.outcome == "ok" != old.outcome:
+        changes.append(Change("better", "now holds"))
+    elif old.outcome == "ok" != new.outcome and not told:
+        # Under a proof the rows are only a sample, and the smallest size says more than they do.
+        changes = [change for change in changes if not change.message.startswith(now)]
+        changes.append(Change("worse", now + where))
+    elif old.outcome != "ok" and (old.outcome, old.smallest) != (new.outcome, new.smallest):
+        was = old.outcome + (f" at {old.smallest}" if old.smallest else "")
+        changes.append(Change("worse", f"fails differently: {new.outcome}{where}, was {was}"))
+    if old.property != new.property:
+        changes.append(Change("worse", f"no longer claims {old.property}"))
+    if old.proved and not new.proved and new.outcome == "ok":
+        changes.append(Change("worse", "no longer proved for all sizes"))
+    if old.added is not None and new.added is not None and old.added != new.added:
+        words = f"added dependencies {old.added} -> {new.added}"
+        changes.append(Change("worse" if new.added > old.added else "better", words))
+    if old.statement != new.statement:
+        changes.append(Change("other", f"the claim was: {old.statement}"))
+    return tuple(sorted(changes, key=lambda change: change.direction != "worse"))
+
+
+def read_baseline(path: Path) -> Entries | None:
+    """None where there is no baseline."""
+    if not os.path.lexists(path):
+        return None
+    return parse_baseline(read_text(path, MAX_BASELINE_BYTES), str(path))
+
+
+def parse_baseline(text: str, file: str) -> Entries:
+    advice = "; restore it, or delete it and run `pipeproof gate --update`"
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+        if not isinstance(data, dict) or data.get("format") != FORMAT:
+            raise InputError(
+                f'this is not a baseline that this release reads: its `format` is not "{FORMAT}"'
+            )
+        return convert(data, Baseline, lambda *_: Place(file)).specs
+    except json.JSONDecodeError as error:
+        conflict = "\n<<<<<<<" in f"\n{text}"
+        cause = "it holds a merge conflict" if conflict else f"it is not JSON ({error.msg})"
+        raise InputError(cause + advice, Place(file, error.lineno)) from None
+    except (RecursionError, ValueError):
+        cause = "it holds a value that is nested too deeply, too long or not text"
+        raise InputError(cause + advice, Place(file)) from None
+    except InputError as error:
+        raise InputError(error.cause + advice, Place(file)) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise InputError(f"the key {quoted(key)} is given twice")
+        table[key] = value
+    return table
+
+
+def baseline_text(entries: Entries) -> str:
+    """Sorted, with one line for each size, so that a diff shows just what moved."""
+    specs = {spec: dict(sorted(claims.items())) for spec, claims in sorted(entries.items())}
+    text = _indented(msgspec.to_builtins(Baseline(FORMAT, specs)), "") + "\n"
+    if len(text.encode()) > MAX_BASELINE_BYTES:
+        raise InputError("the baseline would be too large to read back; list fewer sizes")
+    return text
+
+
+def _indented(value: object, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, Mapping) and value:
+        lines = [f"{json.dumps(key)}: {_indented(item, inner)}" for key, item in value.items()]
+        brackets = "{}"
+    elif isinstance(value, list | tuple) and value:
+        lines, brackets = list(map(json.dumps, value)), "[]"
+    else:
+        return json.dumps(value)
+    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{brackets[1]}"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps two gates from losing each other's updates. A lock on the folder leaves no file."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,248 @@
+"""From a spec's tables to claims. A key that would have no effect is an error."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from pipeproof.commands.sweep import MAX_SIZES, parse_range
+from pipeproof.core.costs import Costs
+from pipeproof.core.errors import InputError, quoted
+from pipeproof.core.findings import Place, Size
+from pipeproof.core.formula import parse_formula
+from pipeproof.core.limits import SOLVER_SECONDS, require_at_most, require_size_within_limits
+from pipeproof.core.modes import Modes
+from pipeproof.core.settings import Settings
+from pipeproof.core.units import parse_bytes
+from pipeproof.gate.question import Claim, Grid, Question
+from pipeproof.gate.spec import ClaimTable, CostsTable, Counts, Property, SizesTable, Spec
+from pipeproof.gate.spec_file import read_spec
+from pipeproof.gate.strict import Locate
+from pipeproof.gate.subjects import is_framework, is_model, resolve, resolve_factory, resolve_rules
+from pipeproof.gate.toml_lines import Lines
+from pipeproof.gate.wording import claim_name, other_settings, statement
+from pipeproof.run.training import Training
+
+MAX_CLAIMS = 10_000  # in one spec, counting each subject, comms style and machine
+MAX_RANGES = 100  # in one list of sizes
+
+_ALWAYS = {"holds", "fails", "name", "about", "fault", "smallest", "solver_seconds"}
+_SUBJECT = {"subject", "comms", "machines", "sizes", "buffer", "options", "modes"}
+_KEYS: dict[Property, set[str]] = {
+    "deadlock-free": _SUBJECT | {"order", "costs"},
+    "peak-activations": _SUBJECT | {"costs", "equals", "at_most"},
+    "memory": _SUBJECT | {"order", "costs", "at_most"},
+    "bubble-share": _SUBJECT | {"costs", "at_most"},
+    "same-losses": _SUBJECT | {"run"},
+    "catches-faults": set(),
+    "repairable": _SUBJECT | {"order", "rules", "at_most"},
+    "theorem": {"theorem"},
+}
+
+
+def read_claims(path: Path) -> list[Claim]:
+    return claims_of(*read_spec(path))
+
+
+def claims_of(spec: Spec, lines: Lines) -> list[Claim]:
+    if not spec.claim:
+        raise InputError("this spec has no [[claim]], so it would check nothing", Place(lines.file))
+    with _at(lines.place("costs")):
+        _costs(spec.costs)
+    claims: list[Claim] = []
+    seen: Counter[str] = Counter()
+    sizes = 0
+    for index, table in enumerate(spec.claim):
+
+        def place(*keys: str, index: int = index) -> Place:
+            inherited = keys == ("subject",) and spec.claim[index].subject is None
+            return lines.place(*keys) if inherited else lines.place("claim", index, *keys)
+
+        with _at(place()):
+            for claim in _expand(spec, table, Path(lines.file).parent, place):
+                name = claim.name
+                while seen[name]:
+                    seen[claim.name] += 1
+                    name = f"{claim.name} #{seen[claim.name]}"
+                seen[name] += 1
+                claims.append(replace(claim, name=name))
+                sizes += _count(claim.question.sizes)
+                require_at_most(len(claims), MAX_CLAIMS, "the number of claims")
+                require_at_most(sizes, 10 * MAX_SIZES, "the number of sizes in all claims")
+    return claims
+
+
+@contextmanager
+def _at(place: Place) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, error.place or place) from None
+
+
+def _expand(spec: Spec, table: ClaimTable, folder: Path, place: Locate) -> Iterator[Claim]:
+    asked = _property(table, place)
+    with _at(place("sizes")):
+        sizes = _grid(table.sizes) if isinstance(table.sizes, SizesTable) else table.sizes
+    with _at(place("costs")):
+        costs = _costs(spec.costs, table.costs) if "costs" in _KEYS[asked] else Costs()
+    with _at(place("equals")):
+        equals = None if table.equals is None else _formula(table.equals)
+    with _at(place("at_most")):
+        at_most = _bound(asked, table.at_most)
+    settings = Settings(
+        buffer=table.buffer,
+        order=table.order,
+        options={name: _switch(value) for name, value in sorted((table.options or {}).items())},
+        modes=table.modes or Modes(),
+        solver_seconds=table.solver_seconds or SOLVER_SECONDS,
+    )
+    training = table.run or Training()
+    common = Question(
+        asked, "", settings, sizes, costs, equals, at_most, table.rules, table.theorem, training
+    )
+    subjects = _listed(table.subject or spec.subject or []) if "subject" in _KEYS[asked] else [""]
+    if not subjects:
+        raise InputError("no `subject` is named, here or at the top of the spec")
+    with _at(place("run" if table.run else "rules")):
+        found_training = replace(training, model=resolve_factory(training.model, folder))
+        found_rules = resolve_rules(table.rules, folder)
+    for named, comms, machine in product(subjects, _listed(table.comms), _listed(table.machines)):
+        written = named or ""
+        with _at(place("subject")):
+            subject = resolve(written, folder) if written else ""
+        question = replace(
+            common, subject=subject, settings=replace(settings, comms=comms, machine=machine)
+        )
+        with _at(place("sizes")):
+            _require_fitting_sizes(question, written)
+        # Words use paths as they are written, so that they do not depend on where the gate starts.
+        yield Claim(
+            claim_name(table.name, written, question),
+            place(),
+            written,
+            statement(question),
+            replace(question, training=found_training, rules=found_rules),
+            table.about,
+            other_settings(question),
+            table.fails is not None,
+            table.fault,
+            table.smallest,
+        )
+
+
+def _property(table: ClaimTable, place: Locate) -> Property:
+    asked = table.holds or table.fails
+    if asked is None or (table.holds and table.fails):
+        raise InputError('a claim has either `holds` or `fails`, as in holds = "deadlock-free"')
+    for key, value in asdict(table).items():
+        if value is not None and key not in _ALWAYS | _KEYS[asked]:
+            raise InputError(f"`{key}` has no meaning for {asked}", place(key))
+        if value is not None and table.holds and key in ("fault", "smallest"):
+            raise InputError(f"`{key}` describes a known failure, so it needs `fails`", place(key))
+    if asked == "theorem" and table.theorem is None:
+        raise InputError("this claim needs `theorem`, the theorem's name")
+    if asked in ("memory", "bubble-share") and table.at_most is None:
+        raise InputError(f"a claim on {asked} needs its budget, `at_most`")
+    if table.equals is not None and table.at_most is not None:
+        raise InputError("a claim has `equals` or `at_most`, not both", place("at_most"))
+    unbounded = table.equals is None and table.at_most is None
+    if asked == "peak-activations" and unbounded and table.sizes != "all":
+        raise InputError("a claim on peak-activations at listed sizes needs `equals` or `at_most`")
+    return asked
+
+
+def _require_fitting_sizes(question: Question, written: str) -> None:
+    subject = question.subject
+    if question.sizes is None and (is_model(subject) or is_framework(subject)):
+        raise InputError(
+            f'{written} needs `sizes`, such as {{ pp = "2..4", microbatches = [4, 8] }}'
+            + (' or "all"' if is_model(subject) else "")
+        )
+    if question.sizes != "all":
+        return
+    if not is_model(subject):
+        advice = "list its sizes" if is_framework(subject) else "it has one size: leave `sizes` out"
+        raise InputError(f"only a model can be proved for all sizes, not {written}; {advice}")
+    if question.property not in ("deadlock-free", "peak-activations"):
+        raise InputError(f"{question.property} cannot be proved for all sizes; list the sizes")
+    if question.settings.modes != Modes() or question.settings.order not in (None, "listed"):
+        raise InputError("a proof for all sizes takes no `modes` or `order`; list the sizes")
+
+
+def _listed(value: str | list[str] | None) -> Sequence[str | None]:
+    return list(dict.fromkeys(value)) if isinstance(value, list) else [value]
+
+
+def _switch(value: str | bool | float) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _grid(table: SizesTable) -> Grid:
+    grid = Grid(**{name: _counts(counts, name) for name, counts in asdict(table).items()})
+    require_at_most(_count(grid), MAX_SIZES, "the number of sizes")
+    require_size_within_limits(Size(grid.pp[-1], grid.microbatches[-1], max([1, *grid.chunks])))
+    return grid
+
+
+def _count(sizes: Grid | str | None) -> int:
+    if not isinstance(sizes, Grid):
+        return 1
+    return len(sizes.pp) * len(sizes.microbatches) * max(1, len(sizes.chunks))
+
+
+def _counts(counts: Counts | None, name: str) -> tuple[int, ...]:
+    values: set[int] = set()
+    parts = [] if counts is None else counts if isinstance(counts, list) else [counts]
+    ranges = ",".join(part for part in parts if isinstance(part, str)).split(",")
+    require_at_most(len(ranges), MAX_RANGES, f"the number of ranges in `{name}`")
+    for part in parts:
+        values.update(parse_range(part, f"`{name}`") if isinstance(part, str) else [part])
+        require_at_most(len(values), MAX_SIZES, f"the number of values of `{name}`")
+    return tuple(sorted(values))
+
+
+def _costs(*tables: CostsTable | None) -> Costs:
+    """Later tables override earlier ones, key by key."""
+    given = {
+        name: value if isinstance(value, list) else [value]
+        for table in filter(None, tables)
+        for name, value in asdict(table).items()
+        if value is not None
+    }
+    for name in given.keys() & {"activation_bytes", "message_bytes"}:
+        given[name] = [parse_bytes(str(value), f"`{name}`") for value in given[name]]
+    return Costs(**{name: tuple(values) for name, values in given.items()})
+
+
+def _formula(written: str | float) -> str:
+    parse_formula(str(written))
+    return str(written)
+
+
+def _bound(asked: Property, written: str | float | None) -> str | float | None:
+    if written is None:
+        return None
+    if asked == "peak-activations":
+        return _formula(written)
+    if asked == "memory":
+        return parse_bytes(str(written), "`at_most`")
+    if asked == "repairable":
+        if not isinstance(written, int) or not 0 <= written < 2**53:
+            raise InputError("`at_most` takes the number of dependencies that a repair may add")
+        return written
+    text = str(written).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share < 1:
+        raise InputError(
+            f'`at_most` takes a share below 1, such as 0.25 or "25%", not {quoted(text)}'
+        )
+    return share

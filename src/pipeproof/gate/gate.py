@@ -1,0 +1,162 @@
+"""The gate: every claim of some specs, from the cache or judged in parallel."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pipeproof.commands.changes import counted
+from pipeproof.core.errors import InputError
+from pipeproof.core.files import write_text
+from pipeproof.core.findings import Verdict, worst_verdict
+from pipeproof.gate.baseline import baseline_text, entry_of, locked, read_baseline
+from pipeproof.gate.cache import DEFAULT_CACHE, Cache, key_of
+from pipeproof.gate.question import EXECUTED, Claim
+from pipeproof.gate.result import ClaimResult, Finding, GateResult
+from pipeproof.gate.suite import Folder, read_suite
+from pipeproof.gate.verdict import result_of
+from pipeproof.gate.workers import Workers
+
+CLAIM_SECONDS = 900.0
+
+Progress = Callable[
+    [ClaimResult, int, int], None
+]  # a claim just decided, how many are, of how many
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    update: bool = False  # record the findings as the baseline, if every claim is met
+    require_baseline: bool = False  # fail on a claim that the baseline does not have
+    runs: bool = True  # False leaves out the claims that execute
+    cache: Path | None = DEFAULT_CACHE
+    jobs: int | None = None  # one for each core by default
+    claim_seconds: float = CLAIM_SECONDS
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError(f"--jobs must be at least 1, not {self.jobs}")
+        if not 0 < self.claim_seconds <= 86_400:
+            raise InputError("--claim-seconds must be above 0, and at most a day")
+
+
+class Session:
+    """Workers and a cache, for as many claims as come. Call `close` when done."""
+
+    def __init__(self, options: GateOptions) -> None:
+        self._workers = Workers(options.jobs, options.claim_seconds)
+        self._cache = Cache(options.cache) if options.cache else None
+        self.cache_trouble: str | None = None
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def results(self, claims: Sequence[tuple[Folder, Claim]]) -> Iterator[tuple[int, ClaimResult]]:
+        """Each result with the index of its claim, as soon as it is ready."""
+        keys, asked = {}, {}
+        for index, (folder, claim) in enumerate(claims):
+            key = keys[index] = key_of(claim.question) if self._cache else None
+            finding = self._cache.get(key) if self._cache and key else None
+            if finding:
+                yield index, replace(result_of(claim, finding, folder.recorded(claim)), cached=True)
+            else:
+                asked[index] = claim.question
+        for index, answer, seconds in self._workers.answers(asked):
+            folder, claim = claims[index]
+            if isinstance(answer, InputError):
+                if answer.place is None:
+                    raise InputError(f"{claim.name}: {answer.cause}", claim.place)
+                raise InputError(f"{answer.cause} (for the claim at {claim.place})", answer.place)
+            self._store(keys[index], claim, answer)
+            yield index, replace(result_of(claim, answer, folder.recorded(claim)), seconds=seconds)
+
+    def _store(self, key: str | None, claim: Claim, finding: Finding) -> None:
+        # A subject that was edited while it was being judged belongs under neither key.
+        if self._cache and key and key == key_of(claim.question):
+            try:
+                self._cache.put(key, finding)
+            except InputError as error:
+                self.cache_trouble = f"The cache in {self._cache.folder} is unused: {error.cause}."
+
+
+def gate(
+    paths: Sequence[Path] = (),
+    options: GateOptions | None = None,
+    progress: Progress | None = None,
+) -> GateResult:
+    """Judge every claim in these spec files and folders; by default, in specs/."""
+    options = options or GateOptions()
+    folders = read_suite(paths)
+    every = [(folder, claim) for folder in folders for claim in folder.claims]
+    claims = [(f, c) for f, c in every if options.runs or c.question.property not in EXECUTED]
+    decided: dict[int, ClaimResult] = {}
+    with closing(Session(options)) as session:
+        for index, result in session.results(claims):
+            if options.update:  # what moved is told, but only the spec can fail a claim
+                alone = result_of(claims[index][1], result.finding, None)
+                if alone.verdict == "ok":
+                    result = replace(
+                        result, verdict="ok", message=alone.message, subject_place=None
+                    )
+            decided[index] = result
+            if progress:
+                progress(result, len(decided), len(claims))
+    results = tuple(decided[index] for index in range(len(claims)))
+
+    problems, notes = _about_baselines(folders, options)
+    if not results:
+        problems.append("No claim was checked.")
+    if len(claims) < len(every):
+        notes.append(f"--no-runs left out {counted(len(every) - len(claims), 'claim')}.")
+    notes += filter(None, [session.cache_trouble])
+    verdict: Verdict = "fault" if problems else worst_verdict(r.verdict for r in results)
+    written: list[str] = []
+    if options.update and verdict == "ok":
+        findings = {(r.place.file, r.name): r.finding for r in results}
+        written = [str(f.baseline_path) for f in folders if _record(f, findings)]
+    elif options.update:
+        notes.append("Nothing was recorded, since a baseline holds only claims that are met.")
+    elif any(c.direction == "better" for r in results if r.verdict == "ok" for c in r.changes):
+        notes.append("Some figures improved; `pipeproof gate --update` locks that in.")
+    faults = (fault for r in results if r.verdict == "fault" for fault in r.finding.faults)
+    return GateResult(
+        verdict,
+        tuple(dict.fromkeys(faults)),
+        results,
+        tuple(problems),
+        tuple(notes),
+        tuple(written),
+    )
+
+
+def _about_baselines(folders: list[Folder], options: GateOptions) -> tuple[list[str], list[str]]:
+    """Problems, and notes."""
+    dropped = [sentence for folder in folders for sentence in folder.dropped()]
+    if options.update:
+        return [], [f"{sentence}." for sentence in dropped]
+    problems = [
+        f"{sentence}; if that is meant, run `pipeproof gate --update`." for sentence in dropped
+    ]
+    missing = []
+    for folder in folders:
+        new = sum(folder.recorded(claim) is None for claim in folder.claims)
+        if new:
+            lack = "does not exist" if folder.baseline is None else f"lacks {counted(new, 'claim')}"
+            missing.append(f"{folder.baseline_path} {lack}; `pipeproof gate --update` records it.")
+    return (problems + missing, []) if options.require_baseline else (problems, missing)
+
+
+def _record(folder: Folder, findings: dict[tuple[str, str], Finding]) -> bool:
+    """Whether the baseline changed. Specs and claims that were not judged keep their entries."""
+    with locked(folder.path):
+        before = read_baseline(folder.baseline_path)
+        entries = {} if folder.whole else dict(before or {})
+        for spec, claims in folder.specs.items():
+            old = (before or {}).get(spec, {})
+            entries[spec] = {c.name: old[c.name] for c in claims if c.name in old}
+            for claim in claims:
+                if finding := findings.get((claim.place.file, claim.name)):
+                    entries[spec][claim.name] = entry_of(claim, finding)
+        if entries != before:
+            write_text(folder.baseline_path, baseline_text(entries))
+        return entries != before

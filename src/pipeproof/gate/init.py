@@ -1,0 +1,205 @@
+"""`init`: a first spec for each schedule in a repository, holding only claims that were judged."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from pipeproof.commands.diff import DEFAULT_MICROBATCHES, DEFAULT_PP
+from pipeproof.core.errors import InputError
+from pipeproof.core.files import write_text
+from pipeproof.core.findings import Verdict
+from pipeproof.core.settings import Settings
+from pipeproof.gate.claims import read_claims
+from pipeproof.gate.discovery import find_subjects, git_output
+from pipeproof.gate.question import Grid, Question
+from pipeproof.gate.result import Finding
+from pipeproof.gate.subjects import file_of, is_framework, is_model, resolve
+from pipeproof.gate.suite import DEFAULT_SPECS, is_spec
+from pipeproof.gate.workers import Workers
+from pipeproof.gate.workflow import SOURCE_VARIABLE, installed_source, require_url, workflow_text
+
+WORKFLOW = Path(".github/workflows/pipeproof.yml")
+
+_GRID = Grid(tuple(DEFAULT_PP), tuple(DEFAULT_MICROBATCHES))
+_GRID_TEXT = (
+    f'{{ pp = "{_GRID.pp[0]}..{_GRID.pp[-1]}", '
+    f'microbatches = "{_GRID.microbatches[0]}..{_GRID.microbatches[-1]}" }}'
+)
+_CLAIM_SECONDS = 120.0
+_SOLVER_SECONDS = 20.0  # a proof that takes longer than this would be a flaky claim in CI
+_KNOWN_FAILURES = ("deadlock", "mispaired", "incomplete", "memory")
+
+_MORE = """\
+# More that can be claimed. Take the # off, and put in your own figures.
+#
+# [[claim]]
+# holds = "memory"
+# at_most = "40GiB"
+# costs = {{ activation_bytes = "2GiB" }}
+{sizes}#
+# [[claim]]
+# holds = "bubble-share"
+# at_most = "50%"
+{sizes}#
+# [[claim]]
+# holds = "same-losses"
+{sizes}"""
+
+
+@dataclass(frozen=True)
+class InitResult:
+    verdict: Verdict  # `ok`: the gate is set up. It says nothing of the schedules.
+    written: tuple[str, ...]
+    warnings: tuple[str, ...]  # faults that were written down as known, and subjects left out
+    notes: tuple[str, ...]
+
+
+def init(
+    subjects: Sequence[str] = (),
+    machines: Sequence[str] = (),
+    *,
+    source: str | None = None,
+    workflow: bool = True,
+) -> InitResult:
+    """Sets up the working directory, and overwrites nothing."""
+    if source is not None:
+        require_url(source)
+    on_machines = [Settings(machine=name) for name in dict.fromkeys(machines)] or [Settings()]
+    found = [resolve(name, Path()) for name in subjects or find_subjects()]
+    covered = _covered()
+    if not found and not covered:
+        raise InputError(
+            "found no model file, schedule CSV, program file or use of a framework's schedule "
+            "here; name the schedule, as in `pipeproof init 1f1b` or `pipeproof init torch:GPipe`"
+        )
+    new = [name for name in dict.fromkeys(found) if name not in covered]
+    notes = [f"{name} is in {covered[name]} already." for name in found if name in covered]
+    warnings: list[str] = []
+    texts = {}
+    for subject, answers in _probe(new, on_machines).items():
+        if text := _spec_text(subject, answers, warnings):
+            texts[subject] = text
+    if not texts and not covered:
+        raise InputError("no spec could be written. " + " ".join(warnings))
+    written = []
+    for subject, text in texts.items():
+        path = _free_path(subject)
+        write_text(path, text)
+        written.append(str(path))
+    if workflow:
+        written += _write_workflow(source or installed_source(), [*covered, *texts], notes)
+    return InitResult("ok", tuple(written), tuple(warnings), tuple(notes))
+
+
+def _covered() -> dict[str, str]:
+    """The subjects that specs name already, each with its spec."""
+    specs = [path for path in sorted(DEFAULT_SPECS.rglob("*")) if is_spec(path.name)]
+    covered: dict[str, str] = {}
+    for path in specs:
+        with suppress(InputError):  # the gate will say what is wrong with it
+            covered |= {claim.question.subject: str(path) for claim in read_claims(path)}
+    return covered
+
+
+def _probe(
+    subjects: list[str], on_machines: list[Settings]
+) -> dict[str, list[tuple[Question, Finding | InputError]]]:
+    questions: list[Question] = []
+    for subject in subjects:
+        sized = is_model(subject) or is_framework(subject)
+        own_streams = not sized and (Path(subject).is_dir() or subject.lower().endswith(".json"))
+        for chosen in [Settings()] if own_streams else on_machines:
+            settings = replace(chosen, solver_seconds=_SOLVER_SECONDS)
+            questions.append(Question("deadlock-free", subject, settings, _GRID if sized else None))
+            if is_model(subject):
+                questions.append(Question("deadlock-free", subject, settings, "all"))
+        if is_model(subject):
+            questions.append(Question("peak-activations", subject, settings, "all"))
+    with closing(Workers(None, _CLAIM_SECONDS)) as workers:
+        answers = {n: answer for n, answer, _ in workers.answers(dict(enumerate(questions)))}
+    return {
+        subject: [(q, answers[n]) for n, q in enumerate(questions) if q.subject == subject]
+        for subject in subjects
+    }
+
+
+def _spec_text(
+    subject: str, answers: list[tuple[Question, Finding | InputError]], warnings: list[str]
+) -> str | None:
+    claims = []
+    for question, answer in answers:
+        if isinstance(answer, Finding) and answer.outcome in ("ok", *_KNOWN_FAILURES):
+            claims.append(_claim_text(question, answer))
+            on = f" on {answer.machine}" if answer.machine else ""
+            if answer.outcome != "ok" and not any(
+                w.startswith(f"{subject}{on} ") for w in warnings
+            ):
+                warnings.append(
+                    f"{subject}{on} {answer.message}. Its spec lists that as a known failure, so "
+                    "the gate passes; fix the schedule, then change `fails` to `holds`."
+                )
+            continue
+        why = (
+            str(answer)
+            if isinstance(answer, InputError)
+            else "it " + answer.message.removeprefix("it ")
+        )
+        if question.sizes != "all":
+            warnings.append(f"{subject} is left out: {why}.")
+            return None
+        claims.append(f"# Not claimed: {question.property} for all sizes.\n")
+        warnings.append(f"{subject}: {question.property} is not claimed for all sizes: {why}.")
+    file = file_of(subject)
+    written = subject
+    if file:
+        head, found, tail = subject.partition(":") if is_framework(subject) else ("", "", subject)
+        from_spec = os.path.relpath(file, DEFAULT_SPECS.resolve())
+        written = head + found + from_spec + tail.removeprefix(file)
+    one_size = "# sizes = { pp = 4, microbatches = 8 }\n" if answers[0][0].sizes else ""
+    is_schedule = any(isinstance(a, Finding) and a.machine for _, a in answers)
+    blocks = [f"subject = {json.dumps(written, ensure_ascii=False)}\n", *claims]
+    return "\n".join([*blocks, _MORE.format(sizes=one_size)] if is_schedule else blocks)
+
+
+def _claim_text(question: Question, finding: Finding) -> str:
+    holds = finding.outcome == "ok"
+    lines = ["[[claim]]", f'{"holds" if holds else "fails"} = "{question.property}"']
+    if not holds:
+        lines.append(f'fault = "{finding.outcome}"')
+    if finding.machine and question.property == "deadlock-free":
+        lines.append(f'machines = ["{finding.machine}"]')
+    if question.sizes == "all":
+        lines.append('sizes = "all"')
+    elif question.sizes:
+        lines.append(f"sizes = {_GRID_TEXT}")
+        lines.insert(0, "# The baseline follows the peaks and the bubble share at these sizes.")
+    return "\n".join(lines) + "\n"
+
+
+def _free_path(subject: str) -> Path:
+    name = subject if is_framework(subject) else Path(subject).resolve().stem
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-") or "schedule"
+    paths = (DEFAULT_SPECS / f"{stem}{f'-{n}' * (n > 1)}.toml" for n in count(1))
+    return next(path for path in paths if not os.path.lexists(path) and is_spec(path.name))
+
+
+def _write_workflow(source: str | None, subjects: list[str], notes: list[str]) -> list[str]:
+    root = (git_output("rev-parse", "--show-toplevel") or ".").rstrip("\n")
+    path = Path(os.path.relpath(root / WORKFLOW))
+    if os.path.lexists(path):
+        notes.append(f"{path} exists, and was left as it is.")
+        return []
+    prefixes = {name.partition(":")[0] for name in subjects if is_framework(name)}
+    extras = {"torch" if prefix == "record" else prefix for prefix in prefixes}
+    write_text(path, workflow_text(source, extras, os.path.relpath(".", root)))
+    if source is None:
+        notes.append(
+            f"CI must be told where to get pipeproof: set the repository variable "
+            f"{SOURCE_VARIABLE} to its git+https URL, or put that URL into {path}."
+        )
+    return [str(path)]

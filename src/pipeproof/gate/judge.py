@@ -1,0 +1,154 @@
+"""Puts a question to the judge that can answer it. This runs in a worker process."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from pipeproof.commands.changes import DOES, at, counted
+from pipeproof.commands.check import check
+from pipeproof.commands.points import Point, deciding, outcome_of, point_of
+from pipeproof.core.errors import InputError, unknown_name
+from pipeproof.core.findings import Basis
+from pipeproof.core.theorem import Theorem
+from pipeproof.gate.judge_sizes import judge_sizes, summary
+from pipeproof.gate.question import EXECUTED, Question
+from pipeproof.gate.result import Finding
+
+_THEOREM_MODULES = ("warmup", "sharded.theorems", "seeds", "averaging")
+
+# A proof has no figures of its own, so the baseline follows the first of these that is accepted.
+_SAMPLE_SIZES = ((4, 8), (4, 16), (2, 4), (8, 32))
+
+
+class Judge(ExitStack):
+    """Keeps the executor's processes from one question to the next."""
+
+    def answer(self, question: Question) -> Finding:
+        if question.property in EXECUTED and find_spec("torch") is None:
+            return Finding(
+                "unknown",
+                "is undecided, since torch is missing; install the `run` extra, or pass --no-runs",
+            )
+        match question.property:
+            case "theorem":
+                return _theorem(question)
+            case "repairable":
+                return _repair(question)
+            case "same-losses":
+                return self._run(question)
+            case "catches-faults":
+                return self._inject()
+        return _prove(question) if question.sizes == "all" else judge_sizes(question)
+
+    @cached_property
+    def _executors(self) -> Any:
+        from pipeproof.commands.run import open_workers
+
+        return self.enter_context(open_workers())
+
+    def _run(self, question: Question) -> Finding:
+        from pipeproof.commands.run import run
+
+        results = [
+            run([question.subject], settings, question.training, workers=self._executors)
+            for settings in question.each_size()
+        ]
+        points = [Point(r.runs[0].size, outcome_of(r.verdict, r.faults)) for r in results]
+        point = deciding(points)
+        result = results[points.index(point)]
+        first = result.runs[0]
+        if point.outcome == "ok" and not first.comparisons:
+            raise InputError("this subject trains nothing, so it has no losses to compare")
+        return Finding(
+            point.outcome,
+            summary(points),
+            result.basis,
+            tuple(replace(fault, size=point.size) for fault in result.faults),
+            None if point.outcome == "ok" else point.size,
+            first.comms,
+            first.machine,
+            points=tuple(points),
+            runs=tuple(r for r, p in zip(results, points, strict=True) if p.outcome != "refused"),
+            notes=first.notes if point.outcome == "unknown" else (),
+        )
+
+    def _inject(self) -> Finding:
+        from pipeproof.commands.run import injected_faults
+
+        result = injected_faults(workers=self._executors)
+        caught = sum(trial.caught and trial.located for trial in result.trials)
+        return Finding(
+            outcome_of(result.verdict, result.faults),
+            f"{caught} of {counted(len(result.trials), 'injected fault')} caught and located",
+            result.basis,
+            result.faults,
+            injected=result,
+        )
+
+
+def _prove(question: Question) -> Finding:
+    from pipeproof.commands.prove import prove
+
+    result = prove(
+        question.subject,
+        question.settings,
+        claims=(question.property,),
+        peak_equals=question.equals,
+        peak_at_most=None if question.at_most is None else str(question.at_most),
+    )
+    outcome = outcome_of(result.verdict, result.faults)
+    smallest = result.faults[0].size if result.faults else None
+    message = "proved for all sizes" if outcome == "ok" else DOES[outcome] + at(smallest)
+    return Finding(
+        outcome,
+        message,
+        # A refutation rests on the check of the size that fails.
+        Basis.PROVED if outcome == "ok" else Basis.CHECKED if result.faults else None,
+        result.faults,
+        smallest,
+        result.comms,
+        result.machine,
+        points=_sample(question),
+        theorems=result.theorems,
+        notes=result.notes if outcome == "unknown" else (),
+    )
+
+
+def _sample(question: Question) -> tuple[Point, ...]:
+    for pp, microbatches in _SAMPLE_SIZES:
+        settings = replace(question.settings, pp=pp, microbatches=microbatches)
+        point = point_of(check(question.subject, settings, question.costs, remedies=False))
+        if point.outcome != "refused":
+            return (point,)
+    return ()
+
+
+def _repair(question: Question) -> Finding:
+    from pipeproof.commands.repair import repair
+
+    sizes = question.each_size()
+    if len(sizes) > 1:
+        raise InputError("a claim on a repair takes one size")
+    result = repair(question.subject, sizes[0], rules=question.rules)
+    outcome, added = outcome_of(result.verdict, result.faults), len(result.added)
+    if outcome == "ok" and question.at_most is not None and added > float(question.at_most):
+        outcome = "over-budget"
+    message = f"{DOES[outcome]} with {added:,} dependenc{'y' if added == 1 else 'ies'} added"
+    return Finding(outcome, message, result.basis, result.faults, added=added)
+
+
+def _theorem(question: Question) -> Finding:
+    known: dict[str, Callable[[float], Theorem]] = {}
+    for module in _THEOREM_MODULES:
+        known |= import_module(f"pipeproof.prove.{module}").THEOREMS
+    if question.theorem not in known:
+        raise unknown_name("theorem", question.theorem or "", known)
+    theorem = known[question.theorem](question.settings.solver_seconds)
+    outcome = outcome_of(theorem.verdict, theorem.faults)
+    smallest = theorem.faults[0].size if theorem.faults else None
+    message = f"holds for {theorem.scope}" if outcome == "ok" else DOES[outcome] + at(smallest)
+    return Finding(outcome, message, theorem.basis, theorem.faults, smallest, theorems=(theorem,))

@@ -1,0 +1,101 @@
+"""Holds a finding against what the spec expects and what the baseline recorded."""
+
+from pathlib import Path
+
+from pipeproof.commands.points import Outcome
+from pipeproof.core.findings import Place, Verdict
+from pipeproof.gate.baseline import Entry, changes_since, entry_of
+from pipeproof.gate.python_source import order_line
+from pipeproof.gate.question import Claim
+from pipeproof.gate.result import ClaimResult, Finding
+from pipeproof.gate.spec import Property
+from pipeproof.gate.subjects import file_of, is_model
+
+# How a property itself fails. A schedule that is broken in some other way is not "known to fail".
+_OWN_FAILURES: dict[Property, tuple[Outcome, ...]] = {
+    "deadlock-free": ("deadlock", "mispaired", "partly-refused"),
+    "peak-activations": ("memory",),
+    "memory": ("memory",),
+    "bubble-share": ("over-budget",),
+    "same-losses": ("numerics",),
+    "catches-faults": ("numerics",),
+    "repairable": ("deadlock", "mispaired", "over-budget"),
+    "theorem": ("deadlock", "mispaired", "memory", "numerics"),
+}
+
+
+def result_of(claim: Claim, finding: Finding, recorded: Entry | None) -> ClaimResult:
+    verdict, message = _against_spec(claim, finding)
+    compared = recorded is not None and verdict != "unknown"
+    changes = changes_since(recorded, entry_of(claim, finding)) if recorded and compared else ()
+    worse = "; ".join(change.message for change in changes if change.direction == "worse")
+    if worse:
+        message = worse if verdict == "ok" else f"{message}. Since the baseline: {worse}"
+        verdict = "fault"
+    return ClaimResult(
+        claim.name,
+        claim.place,
+        claim.subject,
+        claim.question.property,
+        claim.known_failure,
+        claim.statement,
+        verdict,
+        message,
+        finding,
+        claim.about,
+        claim.settings,
+        _subject_place(claim, finding) if verdict == "fault" else None,
+        changes,
+    )
+
+
+def _against_spec(claim: Claim, finding: Finding) -> tuple[Verdict, str]:
+    found = finding.message
+    if finding.outcome == "unknown":
+        return "unknown", found
+    if claim.known_failure:
+        if finding.outcome == "ok":
+            return "fault", f"a known failure now holds ({found}); change `fails` to `holds`"
+        expected = _how_it_should_fail(claim, finding)
+        if expected:
+            return "fault", f"{found}, but the spec expects {expected}"
+    elif finding.outcome != "ok":
+        return "fault", found
+    if finding.undecided:
+        return "unknown", f"{found}, and some sizes are undecided"
+    return "ok", f"as known, {found}" if claim.known_failure else found
+
+
+def _how_it_should_fail(claim: Claim, finding: Finding) -> str | None:
+    """None where it fails just as the spec says."""
+    kinds = (claim.fault,) if claim.fault else _OWN_FAILURES[claim.question.property]
+    pinned = any(fault.kind == claim.fault for fault in finding.faults)
+    if finding.outcome not in kinds and not pinned:
+        return f"a fault of kind {' or '.join(kinds[:2])}"
+    want, got = claim.smallest, finding.smallest
+    if want and not (
+        got
+        and (got.pp, got.microbatches) == (want.pp, want.microbatches)
+        and want.chunks in (None, got.chunks)
+    ):
+        chunks = f", chunks={want.chunks}" if want.chunks else ""
+        return f"it to fail first at pp={want.pp}, microbatches={want.microbatches}{chunks}"
+    return None
+
+
+def _subject_place(claim: Claim, finding: Finding) -> Place | None:
+    """The most exact place that the faults name among the user's own files."""
+    file = file_of(claim.question.subject)
+    if file is None:
+        return None
+    places = [
+        place
+        for fault in finding.faults
+        for place in (fault.place, *(step.place for step in fault.steps))
+        if place and (place.file == file or place.file.startswith(f"{file}/"))
+    ]
+    if exact := [place for place in places if place.line]:
+        return exact[0]
+    if is_model(claim.question.subject):
+        return Place(file, order_line(Path(file)))
+    return places[0] if places else Place(file)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 from torch.distributed import ProcessGroup
+from torch.distributed.distributed_c10d import _abort_process_group
 
 from pipeproof.run.engine.execution import Backend
 
@@ -54,9 +55,10 @@ class Groups:
         if own and self._backend == "nccl":
             # All at once: an abort waits for the device, and so for the other groups' kernels.
             with ThreadPoolExecutor(len(own)) as threads:
-                list(threads.map(lambda group: group.abort(), own))
-        for group in own:
-            dist.destroy_process_group(group)
+                list(threads.map(_abort_process_group, own))
+        else:
+            for group in own:
+                dist.destroy_process_group(group)
 
     @staticmethod
     def _too_many(keys: set[tuple[tuple[int, ...], int]]) -> bool:

@@ -24,8 +24,8 @@ from pipeproof.run.engine.stream_threads import most_streams
 
 CHANNEL_BYTES = 2**18
 MOST_CHANNELS = 64
-# Sent behind each message at buffer 0. NCCL cannot buffer this much, so the send is a rendezvous.
-BALLAST_BYTES = 2 * MOST_CHANNELS * CHANNEL_BYTES
+# At buffer 0 every message is padded to this, which NCCL cannot buffer: a send is a rendezvous.
+UNBUFFERED_BYTES = 2 * MOST_CHANNELS * CHANNEL_BYTES
 MAX_CUDA_STREAMS = 32  # torch hands out the same ones again beyond this
 
 NCCL_ENVIRONMENT = {
@@ -67,10 +67,8 @@ class NcclLink:
         self._streams = {name: _stream(device, n) for n, name in enumerate(ledger.streams)}
         self._streams[MAIN] = torch.cuda.default_stream(device)
         self._finishes: dict[int, torch.cuda.Event] = {}
-        self._ballast = None
-        if program.buffer == 0 and channels:
-            # Shared by all transfers, since nobody looks at what it holds.
-            self._ballast = torch.empty(BALLAST_BYTES, dtype=torch.uint8, device=device)
+        self._least_bytes = UNBUFFERED_BYTES if program.buffer == 0 else 0
+        self._padding: dict[tuple[str, int], torch.Tensor] = {}
         self._token = torch.zeros(1, device=device)
         for comm, group in self._groups.items():
             self._connect(group, channels.get(comm, set()))
@@ -96,22 +94,26 @@ class NcclLink:
                     tensor.record_stream(stream)
 
     def transfer(self, position: int, parcels: Sequence[Parcel]) -> None:
-        # Even a lone transfer is a batch: torch would give it a communicator of its own.
-        self._batch(
-            self._groups[self._ledger.ops[position].comm],
-            [
-                (parcel.turn.end.role == "send", tensor, parcel.turn.end.peer)
-                for parcel in parcels
-                for tensor in (parcel.message, self._ballast)
-                if tensor is not None
-            ],
-        )
+        comm = self._ledger.ops[position].comm
+        parts, padded_receives = [], []
+        for number, parcel in enumerate(parcels):
+            sends, tensor = parcel.turn.end.role == "send", parcel.message
+            if len(tensor) < self._least_bytes:
+                tensor = self._padded(comm, number)
+                if sends:
+                    tensor[: len(parcel.message)].copy_(parcel.message)
+                else:
+                    padded_receives.append((parcel.message, tensor))
+            parts.append((sends, tensor, parcel.turn.end.peer))
         self._ledger.note_waiting(position, [parcel.turn for parcel in parcels])
+        self._batch(self._groups[comm], parts)
+        for message, tensor in padded_receives:
+            message.copy_(tensor[: len(message)])
 
     def meet(self, position: int, turns: Sequence[Turn], signature: str) -> ProcessGroup | None:
         group = self._groups[self._ledger.ops[position].comm]
-        dist.all_reduce(self._token, group=group)  # a small broadcast would wait for nobody
         self._ledger.note_waiting(position, turns)
+        dist.all_reduce(self._token, group=group)  # a small broadcast would wait for nobody
         return group
 
     def release(self, snapshots: Sequence[Snapshot]) -> None:
@@ -127,6 +129,17 @@ class NcclLink:
     def close(self) -> None:
         torch.cuda.synchronize(self.device)
 
+    def _padded(self, comm: str, part: int) -> torch.Tensor:
+        """Reused, since a communicator does one operation at a time.
+
+        Padding sent as a second message would not do: in a group, NCCL begins the second
+        transfer with a peer only after the first ones, receives included.
+        """
+        if (comm, part) not in self._padding:
+            room = torch.empty(self._least_bytes, dtype=torch.uint8, device=self.device)
+            self._padding[comm, part] = room
+        return self._padding[comm, part]
+
     def _connect(self, group: ProcessGroup, channels: set[tuple[int, int]]) -> None:
         """The first use of a group or a channel blocks the host until the peer makes it too."""
         if group not in _connected:
@@ -141,6 +154,7 @@ class NcclLink:
 
     @staticmethod
     def _batch(group: ProcessGroup, parts: Sequence[tuple[bool, torch.Tensor, int]]) -> None:
+        """Even a lone transfer is a batch: torch would give it a communicator of its own."""
         batch = [
             dist.P2POp(dist.isend if sends else dist.irecv, tensor, peer, group)
             for sends, tensor, peer in parts

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
+import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
 from pipeproof.core.errors import InputError
@@ -69,7 +70,11 @@ class Rank:
         key = tuple(shape), tuple(names)
         if key not in self._meshes:
             ranks = torch.arange(math.prod(shape)).reshape(key[0])
-            self._meshes[key] = DeviceMesh(self.device.type, ranks, mesh_dim_names=key[1])
+            mesh = self._meshes[key] = DeviceMesh(self.device.type, ranks, mesh_dim_names=key[1])
+            if self.platform.backend == "nccl" and self.index < ranks.numel():
+                # A group connects at its first use, which must not be behind a blocked kernel.
+                for group in mesh.get_all_groups():
+                    dist.all_reduce(torch.zeros(1, device=self.device), group=group)
         return self._meshes[key]
 
     def progress(self, text: str = "") -> None:

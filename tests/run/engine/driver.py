@@ -1,0 +1,24 @@
+"""Runs one job on two ranks as a command would, for tests that need a process of its own."""
+
+import sys
+
+from pipeproof.core.errors import InputError
+from pipeproof.run.engine.execution import WorkerError
+from pipeproof.run.engine.pool import is_speaker, open_pool
+from tests.run.engine import jobs
+
+
+def say(text):
+    if is_speaker():
+        print(text, flush=True)
+
+
+# No `if __name__` guard, on purpose: the workers must not run their caller's script again.
+try:
+    with open_pool(2, backend="gloo") as pool:
+        say(pool.run(getattr(jobs, sys.argv[1]), progress=say))
+except (WorkerError, InputError) as error:
+    say(f"error: {error}")
+    sys.exit(3 if isinstance(error, WorkerError) else 2)
+except KeyboardInterrupt:
+    sys.exit(130)

@@ -1,4 +1,6 @@
-"""Activations alive at once. One lives from its F until its B, or its W if the backward is split."""
+"""Activations alive at once. One lives from its F until its B, or its W after a split."""
+
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,6 +20,5 @@ def peak_activations(program: Program, stage_bytes: Floats | None = None) -> tup
         change = change * stage_bytes.take(program.actions.stage)
     bounds = program.rank_start.tolist()
     return tuple(
-        int(np.cumsum(change[begin:end]).max(initial=0))
-        for begin, end in zip(bounds, bounds[1:], strict=False)
+        int(np.cumsum(change[begin:end]).max(initial=0)) for begin, end in pairwise(bounds)
     )

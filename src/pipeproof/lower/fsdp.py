@@ -1,6 +1,7 @@
 """The FSDP actions that PyTorch inserts before it places transfers, which shift those places."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _reductions(
     """A stage's gradients are reduced right after the cell that completes them."""
     done: Counter[int] = Counter()
     found = []
-    for begin, end in zip(bounds, bounds[1:], strict=False):
+    for begin, end in pairwise(bounds):
         for row in range(begin, end):
             if ends_backward[row]:
                 done[stage[row]] += 1

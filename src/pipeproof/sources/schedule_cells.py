@@ -20,7 +20,7 @@ _OVERLAP = re.compile(rf"\(([^()]*)\)\s*{OVERLAP}")
 
 
 def parse_cell(text: str, place: Place) -> tuple[Action, ...]:
-    """The action in a cell that is stripped and in upper case, or the parts of an overlapped one."""
+    """The action in a stripped, upper-case cell, or the parts of an overlapped one."""
     overlapped = _OVERLAP.fullmatch(text)
     if not overlapped:
         return (_parse_action(text, place),)

@@ -12,7 +12,9 @@ _CLEAN_BYTES = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_,\n"
 _BLANKS = " \t\u00a0\u2007\u202f\u200b\u2060\ufeff\u3000"
 _OVERLAPPED = re.compile(r"\([^()\n]{1,200}\)")
 # Anything that starts as an action does is read as one, so that a slip is an error and not a title.
-_LIKE_ACTION = re.compile(r"(?!1F1B)\(?\s*-?\d+\s*(?:[A-Z_]+\d|UNSHARD|RESHARD|REDUCE_GRAD)", re.I)
+_LIKE_ACTION = re.compile(
+    r"(?!1F1B)\(?\s*-?\d+\s*(?:[A-Z_]+\d|UNSHARD|RESHARD|REDUCE_GRAD)|[FB]\d+$", re.I
+)
 _OTHER_START = re.compile(r"^,*(?!\(?\d+[A-Z_]+\d|\d+UNSHARD)[^,\n]|^1F1B", re.M)
 _RANK_NAME = re.compile(r"(?:[A-Z]+[ _:#=-]*){0,3}(\d{1,9}):?")
 # Stands for a separator inside a cell. No action has it, so the cell is still refused.

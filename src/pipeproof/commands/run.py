@@ -1,0 +1,189 @@
+"""`run`: execute subjects, and compare them with one unpipelined process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from itertools import count
+from typing import TYPE_CHECKING
+
+from pipeproof.check.activations import peak_activations
+from pipeproof.check.listed import check_listed
+from pipeproof.check.schedule import faults_of
+from pipeproof.core.errors import InputError, Refused, Unconfirmed
+from pipeproof.core.findings import Basis, worst_verdict
+from pipeproof.core.model import Model
+from pipeproof.core.program import Program
+from pipeproof.core.settings import Settings
+from pipeproof.lower.lowered import Lowered
+from pipeproof.lower.lowering import lower
+from pipeproof.lower.parallel.faults import mode_faults
+from pipeproof.lower.parallel.schedule import schedule_of
+from pipeproof.lower.unroll import declared_peaks
+from pipeproof.run.engine.execution import WorkerError
+from pipeproof.run.engine.pool import Pool
+from pipeproof.run.result import InjectionResult, RunResult, SubjectRun
+from pipeproof.run.training import Progress, Training
+from pipeproof.run.workers import Workers
+from pipeproof.sources.subjects import Source, load_subject
+
+if TYPE_CHECKING:
+    from pipeproof.run.job import Job
+
+DEFAULT_TRAINING = Training()
+DEFAULT_ORDERS = 8
+
+Tick = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class _Ready:
+    """A subject that has passed every test that needs no worker."""
+
+    run: SubjectRun
+    ticks: int = 0
+    execute: Callable[[SubjectRun, Pool, Tick], SubjectRun] | None = None
+
+
+def open_workers() -> Workers:
+    """Processes for several calls to share, in a `with` block. None starts until it is needed."""
+    return Workers()
+
+
+def run(
+    subjects: Sequence[str],
+    settings: Settings,
+    training: Training = DEFAULT_TRAINING,
+    *,
+    workers: Workers | None = None,
+    progress: Progress | None = None,
+    orders: int = DEFAULT_ORDERS,
+) -> RunResult:
+    """A schedule trains a model. A program is executed as it is, in up to `orders` launch orders."""
+    if isinstance(subjects, str) or not subjects:
+        raise InputError("run takes a list of one or more subjects")
+    if orders < 1:
+        raise InputError(f"--orders must be at least 1, not {orders}")
+    _require_torch()
+    ready = [_ready(subject, settings, training, orders) for subject in subjects]
+    total, done = sum(item.ticks for item in ready), count(1)
+
+    def tick(subject: str, what: str) -> None:
+        if progress:
+            progress(f"{subject}: {what}", min(next(done), total), total)
+
+    if progress and total:
+        progress("starting workers", 0, total)
+    with _given_or_own(workers) as workers:
+        runs = tuple(_executed(item, workers, partial(tick, item.run.subject)) for item in ready)
+    faults = tuple(fault for each in runs for fault in each.faults)
+    basis = next((each.basis for each in runs if each.basis != Basis.CHECKED), Basis.CHECKED)
+    return RunResult(worst_verdict(each.verdict for each in runs), faults, runs, basis)
+
+
+def injected_faults(
+    *,
+    workers: Workers | None = None,
+    progress: Progress | None = None,
+    names: Sequence[str] | None = None,
+    precisions: Sequence[str] = ("fp32", "bf16"),
+) -> InjectionResult:
+    """Plant known faults in runs of the built-in GPT, to see that the comparison finds them."""
+    _require_torch()
+    from pipeproof.run.injection.suite import run_suite
+
+    with _given_or_own(workers) as workers:
+        return run_suite(workers, names, precisions, progress)
+
+
+def _require_torch() -> None:
+    if find_spec("torch") is None:
+        raise InputError("running needs PyTorch: pip install 'pipeproof[run]'")
+
+
+@contextmanager
+def _given_or_own(workers: Workers | None) -> Iterator[Workers]:
+    if workers:
+        yield workers
+    else:
+        with Workers() as own:
+            yield own
+
+
+def _ready(subject: str, settings: Settings, training: Training, orders: int) -> _Ready:
+    source, modes = load_subject(subject), settings.modes
+    blank = SubjectRun("unknown", (), subject, Basis.CHECKED, modes=str(modes) or None)
+    try:
+        lowered = lower(source, subject, settings)
+    except Refused as refusal:
+        fault = refusal.fault
+        return _Ready(replace(blank, verdict="fault", faults=(fault,), size=fault.size))
+    blank = replace(blank, size=lowered.size, comms=lowered.comms, machine=lowered.machine)
+    schedule = schedule_of(lowered)
+    if schedule is None or lowered.program.order != "listed":
+        if not modes.plain or replace(training, seed=0) != DEFAULT_TRAINING:
+            raise InputError(
+                f"{subject} is a program, which trains no model, so the options for modes and "
+                "for training cannot apply"
+            )
+        execute = partial(_run_program, lowered.program, settings, training.seed, orders)
+        ticks = 1 if lowered.program.order == "listed" else orders
+        return _Ready(replace(blank, ranks=lowered.program.ranks), ticks, execute)
+    from pipeproof.run.preparation import prepare
+
+    job = prepare(lowered, schedule, modes, training)
+    blank = replace(blank, ranks=job.program.ranks, model=training.model or "the built-in GPT")
+    return _Ready(blank, training.steps, partial(_run_schedule, source, lowered, job))
+
+
+def _executed(ready: _Ready, workers: Workers, tick: Tick) -> SubjectRun:
+    if ready.execute is None:
+        return ready.run
+    try:
+        pool = workers.pool(ready.run.ranks)
+        begun = replace(ready.run, basis=pool.platform.basis, device=pool.platform.gpu or "cpu")
+        return ready.execute(begun, pool, tick)
+    except (WorkerError, Unconfirmed) as error:
+        return replace(ready.run, notes=(f"Not decided: {error}.",))
+
+
+def _run_schedule(
+    source: Source, lowered: Lowered, job: "Job", begun: SubjectRun, pool: Pool, tick: Tick
+) -> SubjectRun:
+    from pipeproof.run.schedule_run import execute, judged
+
+    checked = faults_of(lowered) or mode_faults(lowered, job.setup.modes)
+    checked = checked or check_listed(job.program)
+    expected = peak_activations(lowered.program), "the checker"
+    if (
+        isinstance(source, Model)
+        and lowered.size
+        and (peaks := declared_peaks(source, lowered.size))
+    ):
+        expected = peaks, "the model's formula"
+    return judged(begun, job.setup, execute(pool, job, tick), pool.platform, checked, expected)
+
+
+def _run_program(
+    program: Program,
+    settings: Settings,
+    seed: int,
+    orders: int,
+    begun: SubjectRun,
+    pool: Pool,
+    tick: Tick,
+) -> SubjectRun:
+    from pipeproof.races.decide import decide
+    from pipeproof.run.graph import run_graph
+
+    # A few launch orders prove nothing, so the checker names the one to try, and has its say.
+    decision = None if program.order == "listed" else decide(program, settings.solver_seconds)
+    checked = decision.faults if decision else check_listed(program)
+    launches = [fault.launch for fault in checked if fault.launch]
+    ran = run_graph(pool, program, launches=launches, orders=orders, seed=seed, progress=tick)
+    faults, notes = ran.faults, ran.notes + (decision.notes if decision else ())
+    if checked and not faults:
+        faults, notes = checked, (*notes, "The fault is the checker's finding; the run missed it.")
+    verdicts = [ran.verdict, "fault" if faults else decision.verdict if decision else "ok"]
+    return replace(begun, verdict=worst_verdict(verdicts), faults=faults, notes=notes)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""From a pipeline to the whole step of data, tensor and pipeline parallelism."""

@@ -1,0 +1,104 @@
+"""What `run` found, as text."""
+
+from collections.abc import Sequence
+
+from pipeproof.core.units import format_bytes
+from pipeproof.render.faults import aligned, fault_text, printable
+from pipeproof.run.result import Comparison, InjectionResult, RunResult, SubjectRun
+
+_MOST_STEPS = 10
+
+
+def run_text(result: RunResult) -> str:
+    return "\n\n".join(map(_subject_text, result.runs))
+
+
+def injection_text(result: InjectionResult) -> str:
+    rows = [("injected fault", "precision", "caught", "located", "last loss alone")]
+    rows += [
+        (t.name, t.precision, _yes(t.caught), _yes(t.located), _yes(t.last_loss_catches))
+        for t in result.trials
+    ]
+    caught = sum(trial.caught and trial.located for trial in result.trials)
+    head = f"{result.verdict}: {caught} of {len(result.trials)} injected faults caught and located"
+    faults = [fault_text(fault, "injected faults") for fault in result.faults]
+    return "\n\n".join([head, _indented(aligned(rows)), *faults])
+
+
+def setting_text(run: SubjectRun) -> str:
+    parts = [run.subject, run.size, run.comms and f"comms={run.comms}"]
+    parts += [run.machine and f"machine={run.machine}", run.modes]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _subject_text(run: SubjectRun) -> str:
+    setting = setting_text(run)
+    heads = [fault_text(fault, setting) for fault in run.faults]
+    blocks = [_comparisons(run.comparisons), _losses(run), _activations(run), _remarks(run)]
+    heads = heads or [f"{run.verdict}: {printable(setting)}"]
+    return "\n\n".join([*heads, *(_indented(block) for block in blocks if block)])
+
+
+def _comparisons(comparisons: Sequence[Comparison]) -> list[str]:
+    rows = [(c.quantity, _finding(c)) for c in comparisons]
+    reasons = [f"{c.quantity.capitalize()}: {c.reason}." for c in comparisons if not c.bitwise]
+    return [*aligned(rows), *[""] * bool(reasons), *reasons]
+
+
+def _finding(comparison: Comparison) -> str:
+    if comparison.holds and comparison.bitwise:
+        return f"bitwise equal ({comparison.compared} compared)"
+    error = "" if comparison.error is None else f"error {comparison.error:.2g}, "
+    figures = f"{error}tolerance {comparison.tolerance:.2g}"
+    if comparison.holds:
+        return f"within tolerance: {figures} ({comparison.where})"
+    return f"DEPARTS: {figures} ({comparison.where})"
+
+
+def _losses(run: SubjectRun) -> list[str]:
+    steps = list(zip(run.losses, run.reference_losses, strict=False))
+    every = -(-len(steps) // _MOST_STEPS)
+    rows = [
+        (str(step), _mean(own), _mean(reference), "skipped" * (step in run.skipped_steps))
+        for step, (own, reference) in enumerate(steps)
+        if step % every == 0 or step == len(steps) - 1
+    ]
+    return aligned([("step", "mean loss", "one process", ""), *rows]) if rows else []
+
+
+def _mean(losses: Sequence[float | None]) -> str:
+    known = [loss for loss in losses if loss is not None]
+    return f"{sum(known) / len(known):.7g}" if len(known) == len(losses) else "-"
+
+
+def _activations(run: SubjectRun) -> list[str]:
+    held = run.activations
+    if held is None:
+        return []
+    return aligned(
+        [
+            ("pipeline rank", *map(str, range(len(held.measured)))),
+            ("activations held", *map(str, held.measured)),
+            (f"by {held.expected_from}", *map(str, held.expected)),
+            ("their size", *map(format_bytes, held.measured_bytes)),
+        ]
+    )
+
+
+def _remarks(run: SubjectRun) -> list[str]:
+    if not run.ranks:
+        return list(run.notes)
+    device = "" if run.device == "cpu" else f" on {run.device}"
+    trained = f", training {run.model}" if run.model else ""
+    ranks = f"{run.ranks} rank{'s' * (run.ranks != 1)}"
+    ran = run.faults or run.verdict == "ok" or run.losses
+    basis = f"{run.basis[0].upper()}{run.basis[1:]}{device} with {ranks}{trained}."
+    return [*run.notes, *[basis] * bool(ran)]
+
+
+def _indented(lines: Sequence[str]) -> str:
+    return "\n".join(f"  {printable(line)}".rstrip() for line in lines)
+
+
+def _yes(answer: bool) -> str:
+    return "yes" if answer else "no"

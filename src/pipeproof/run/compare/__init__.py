@@ -1,0 +1,1 @@
+"""The unpipelined process, and how a run is held against it."""

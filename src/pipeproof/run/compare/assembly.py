@@ -1,0 +1,51 @@
+"""Whole parameters, put together from what the ranks report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeproof.run.model.tensor_plan import TensorPlan
+from pipeproof.run.trainer.report import BucketReport, StepReport
+
+Content = Literal["gradients", "weights", "working"]
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One whole parameter or gradient. Replicas, and the stages of a tied weight, each have one."""
+
+    ranks: tuple[int, ...]
+    tensor: Tensor
+
+
+def copies_of(
+    reports: Sequence[StepReport], content: Content, plan: TensorPlan, sharded: bool
+) -> dict[str, list[Copy]]:
+    sharded = sharded and content != "working"
+    shards: dict[tuple[int, int, int, int], list[tuple[int, BucketReport]]] = {}
+    for report in reports:
+        at = report.position
+        for number, bucket in enumerate(report.buckets):
+            if getattr(bucket, content) is not None:
+                key = 0 if sharded else at.dp, at.pp, number, at.tp
+                shards.setdefault(key, []).append((report.rank, bucket))
+
+    slices: dict[tuple[str, int, int, int], list[Copy]] = {}
+    for (dp, pp, _, tp), held in shards.items():
+        parts = [getattr(bucket, content) for _, bucket in held]
+        flat = torch.from_numpy(np.concatenate(parts) if sharded else parts[0])
+        for slot in held[0][1].slots:
+            whole = slot.name, dp, pp, 0 if slot.name in plan.slicings else tp
+            slices.setdefault(whole, []).append(Copy(tuple(r for r, _ in held), slot.of(flat)))
+
+    copies: dict[str, list[Copy]] = {}
+    for (name, *_), pieces in slices.items():
+        slicing = plan.slicings.get(name)
+        tensor = slicing.join([piece.tensor for piece in pieces]) if slicing else pieces[0].tensor
+        ranks = tuple(sorted(rank for piece in pieces for rank in piece.ranks))
+        copies.setdefault(name, []).append(Copy(ranks, tensor))
+    return copies

@@ -1,0 +1,150 @@
+"""Building the model and its data in the same way in every process."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from math import isfinite
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from pipeproof.core.errors import InputError
+from pipeproof.core.modes import Amp
+from pipeproof.core.seeds import mask_key, origin_of
+from pipeproof.run.model.loading import users_code
+from pipeproof.run.model.task import Batch, Task
+
+DTYPES: Mapping[Amp | None, torch.dtype] = {
+    None: torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Where parameters live, and in which type."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+    def autocast(self) -> AbstractContextManager[object]:
+        """Under level O2 parameters are low already; this keeps losses and the like in fp32."""
+        if self.dtype.itemsize > 2:
+            return nullcontext()
+        return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
+
+    def take(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+
+
+@dataclass(frozen=True)
+class Built:
+    model: nn.Module
+    initial: Callable[[str], Tensor]  # a parameter's first value, before any rounding
+
+
+def build(task: Task, seed: int, precision: Precision, *, hollow: bool = False) -> Built:
+    """A hollow model has parameters of the right shapes that take no memory."""
+    with _seeded(origin_of(seed)), users_code("building the model"):
+        with _without_storage() if hollow else nullcontext():
+            model = task.model()
+        if not isinstance(model, nn.Module):
+            raise InputError(f"the task's `model` returned {type(model).__name__}, not a Module")
+        model.train()
+    own = dict(model.named_parameters())
+    if not any(parameter.requires_grad for parameter in own.values()):
+        raise InputError("the model has no parameter to train")
+    if task.weights is None:
+        values = {name: parameter.detach() for name, parameter in own.items()}
+        initial = values.__getitem__
+    else:
+        initial = _checked_weights(task.weights, {n: tuple(p.shape) for n, p in own.items()})
+    working = {
+        name: hollow_like(parameter, precision) if hollow else precision.take(initial(name)).clone()
+        for name, parameter in own.items()
+    }
+    rebind(model, working)
+    for module in model.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            wide = precision.dtype == torch.float64
+            setattr(module, name, precision.take(buffer) if wide else buffer.to(precision.device))
+    return Built(model, initial)
+
+
+def hollow_like(tensor: Tensor, precision: Precision) -> Tensor:
+    return precision.take(torch.zeros((), dtype=tensor.dtype)).expand(tensor.shape)
+
+
+def rebind(model: nn.Module, values: Mapping[str, Tensor]) -> None:
+    """Gives parameters other storage, and keeps tied ones tied."""
+    fresh = {
+        parameter: nn.Parameter(values[name], parameter.requires_grad)
+        for name, parameter in model.named_parameters()
+        if name in values
+    }
+    for module in model.modules():
+        for name, old in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            if old in fresh:
+                setattr(module, name, fresh[old])
+
+
+@dataclass(frozen=True)
+class Sample:
+    batch: Batch
+    count: float
+
+    def on(self, precision: Precision) -> Batch:
+        """A copy, since a model may write to its inputs."""
+        return tree_map_only(Tensor, lambda tensor: precision.take(tensor).clone(), self.batch)
+
+
+def sample(task: Task, seed: int, step: int, microbatch: int) -> Sample:
+    call = f"batch({step}, {microbatch})"
+    with _seeded(mask_key(seed, step, microbatch, 0, "batch")), users_code(call):
+        batch = task.batch(step, microbatch)
+        count = float(task.count(batch))
+    others = [leaf for leaf in tree_leaves(batch) if not isinstance(leaf, Tensor | None)]
+    if others:
+        raise InputError(
+            f"{call} holds a {type(others[0]).__name__}; a batch is tensors, alone or in tuples, "
+            "lists and dicts"
+        )
+    if not (isfinite(count) and count > 0):
+        raise InputError(f"{call} has a count of {count:g}; its mean loss would mean nothing")
+    return Sample(batch, count)
+
+
+def _checked_weights(
+    weights: Callable[[str, tuple[int, ...]], Tensor], shapes: Mapping[str, tuple[int, ...]]
+) -> Callable[[str], Tensor]:
+    def initial(name: str) -> Tensor:
+        with _seeded(origin_of(0, name)), users_code(f"weights({name!r})"):
+            value = weights(name, shapes[name])
+        if not isinstance(value, Tensor) or value.shape != shapes[name]:
+            raise InputError(f"weights({name!r}) must be a tensor of shape {list(shapes[name])}")
+        return value.detach()
+
+    return initial
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def _without_storage() -> Iterator[None]:
+    """Parameters move to the meta device before they are initialised. Buffers stay real."""
+
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+        if parameter.is_meta:
+            return None
+        return nn.Parameter(torch.empty_like(parameter, device="meta"), parameter.requires_grad)
+
+    with register_module_parameter_registration_hook(to_meta):
+        yield

@@ -1,0 +1,60 @@
+"""AdamW on fp32 master weights, with clipping by the global norm."""
+
+from collections.abc import Iterable, Sequence
+from math import sqrt
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+BETAS, EPSILON, WEIGHT_DECAY = (0.9, 0.95), 1e-8, 0.1
+
+# Kernels may round the last few numbers of a tensor in another way than the rest, and may depend
+# on alignment. With every tensor padded to this length, a shard rounds as the whole does.
+ALIGNMENT = 64
+
+
+def aligned(length: int, multiple: int = ALIGNMENT) -> int:
+    return -(-length // multiple) * multiple
+
+
+def sum_of_squares(gradients: Iterable[Tensor]) -> float:
+    """In fp64, so that the order of the terms is lost when the norm is rounded to fp32."""
+    return sum(float(torch.linalg.vector_norm(g, dtype=torch.float64)) ** 2 for g in gradients)
+
+
+def norm_from(squares: float) -> float:
+    return float(torch.tensor(sqrt(squares), dtype=torch.float32))
+
+
+class MasterAdamW:
+    """Steps on the masters' `grad`. It has as much of an Optimizer as GradScaler asks for."""
+
+    def __init__(self, masters: Sequence[Tensor], learning_rate: float, clip_norm: float) -> None:
+        self.masters = list(masters)
+        self.param_groups = [{"params": self.masters}]
+        self._learning_rate, self._clip_norm = learning_rate, clip_norm
+        self._means = [torch.zeros_like(master) for master in masters]
+        self._variances = [torch.zeros_like(master) for master in masters]
+        self._steps = [torch.zeros(()) for _ in masters]
+
+    def step(self, norm: float) -> None:
+        share = min(1.0, self._clip_norm / (norm + 1e-6))
+        for n, master in enumerate(self.masters):
+            assert master.grad is not None
+            adamw(
+                [master],
+                [master.grad * share],
+                [self._means[n]],
+                [self._variances[n]],
+                [],
+                [self._steps[n]],
+                foreach=False,
+                amsgrad=False,
+                beta1=BETAS[0],
+                beta2=BETAS[1],
+                lr=self._learning_rate,
+                weight_decay=WEIGHT_DECAY,
+                eps=EPSILON,
+                maximize=False,
+            )

@@ -1,0 +1,123 @@
+"""Random numbers that depend on what is computed, and not on where or in which order."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from pipeproof.core.seeds import mask_key
+
+Shape = tuple[int, ...]
+
+_DRAWING = re.compile(
+    r"rand|dropout|bernoulli|normal_?$|uniform|multinomial|poisson$|exponential|gumbel|rrelu"
+    r"|multi_head_attention|lstm|gru|rnn_"
+)
+
+
+@dataclass(frozen=True)
+class DrawKeys:
+    """Names the draws of one micro-batch. A layer is the n-th draw of the whole model."""
+
+    seed: int
+    step: int
+    microbatch: int  # over all replicas
+    dropout: float | None = None  # replaces the model's own probabilities
+    first_layer: int = 0
+    whole_shapes: Sequence[Shape] = ()  # by layer, where a rank may hold only a slice
+    tp_rank: int = 0
+    name: str = ""
+
+
+class KeyedDraws(TorchFunctionMode):
+    """Draws each dropout mask at its global shape from its own key, and slices it.
+
+    Any other random function has the global generator seeded with its key first.
+    """
+
+    def __init__(self, keys: DrawKeys) -> None:
+        super().__init__()
+        self.keys = keys
+        self.shapes: list[Shape] = []
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is functional.dropout:
+            return self._dropout(*args, **kwargs)
+        if func is functional.scaled_dot_product_attention:
+            return self._attention(*args, **kwargs)
+        if _draws(getattr(func, "__name__", "")):
+            torch.manual_seed(self._next_key(())[0])
+        return func(*args, **kwargs)
+
+    def _next_key(self, shape: Shape) -> tuple[int, Shape]:
+        keys = self.keys
+        layer = keys.first_layer + len(self.shapes)
+        self.shapes.append(shape)
+        whole = keys.whole_shapes[layer] if keys.whole_shapes else shape
+        return mask_key(keys.seed, keys.step, keys.microbatch, layer, keys.name), whole
+
+    def _dropout(
+        self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> Tensor:
+        p = p if self.keys.dropout is None else self.keys.dropout
+        if not training or p == 0:
+            return input
+        key, whole = self._next_key(tuple(input.shape))
+        keep = torch.rand(whole, generator=torch.Generator().manual_seed(key)) >= p
+        for dim, length in enumerate(input.shape):
+            if length != whole[dim]:
+                keep = keep.narrow(dim, self.keys.tp_rank * length, length)
+        keep, scale = keep.to(input.device), 1 / (1 - p) if p < 1 else 0
+        return input.mul_(keep).mul_(scale) if inplace else input * keep * scale
+
+    def _attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Tensor:
+        """The fused kernel draws its own mask, so attention with dropout is written out."""
+        if dropout_p == 0:
+            return functional.scaled_dot_product_attention(
+                query,
+                key,
+                value,
+                attn_mask,
+                is_causal=is_causal,
+                scale=scale,
+                enable_gqa=enable_gqa,
+            )
+        if enable_gqa:
+            share = query.size(-3) // key.size(-3)
+            key, value = key.repeat_interleave(share, -3), value.repeat_interleave(share, -3)
+        scores = query @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
+        if is_causal:
+            attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=query.device).tril()
+        if attn_mask is not None and attn_mask.dtype == torch.bool:
+            scores = scores.masked_fill(~attn_mask, torch.finfo(scores.dtype).min)
+        elif attn_mask is not None:
+            scores = scores + attn_mask
+        return self._dropout(scores.softmax(-1).to(value.dtype), dropout_p) @ value
+
+
+@cache
+def _draws(function: str) -> bool:
+    return bool(_DRAWING.search(function))

@@ -45,6 +45,8 @@ def durations_from(program: Program, costs: Costs, stages: int) -> tuple[Floats,
     for row in where(actions.are(Kind.OPTIMIZER)):
         durations[row] = optimizer[owners == program.rank[row]].sum()
     latency = costs.by_stage("transfer_time", stages)
+    if not len(forwards) and not latency.any():  # in a graph program, communication is the point
+        latency = np.ones(stages)
     durations[program.rows_of("collective")] = latency.max()
     return durations, latency[boundaries(program)]
 

@@ -53,12 +53,19 @@ def write_text(path: Path, text: str) -> None:
     """Replace a file atomically. A file that already holds the text is left alone."""
     content = text.encode("utf-8", "backslashreplace")
     try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay what it is
-            path.write_bytes(content)
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(content)
         elif not path.exists() or path.read_bytes() != content:
             _replace(path.resolve(), content)
     except OSError as error:
         raise InputError(f"cannot write it: {error.strerror}", Place(str(path))) from None
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe, a device or /dev/stdout must stay what it is, even when a file stands behind it."""
+    standard = path.parent in (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+    return path.exists() and (standard or not path.is_file())
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -82,7 +82,8 @@ def command(
             result = _with_reports(result, reports, update)
     except InputError as error:
         # The files of an earlier run would go on saying that it passed.
-        outputs.write(GateResult("fault", (), (), (str(error),)), error.place)
+        with suppress(InputError):  # the first cause is the one to tell
+            outputs.write(GateResult("fault", (), (), (str(error),)), error.place)
         raise
     outputs.write(result)
     finish(result, as_json, lambda result: gate_text(result, verbose=verbose))

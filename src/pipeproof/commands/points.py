@@ -7,7 +7,7 @@ from typing import Literal
 from pipeproof.check.result import CheckResult
 from pipeproof.core.findings import Fault, FaultKind, Size, Verdict
 
-# `partly-refused`: a framework refuses on some ranks and starts on the others, which then wait.
+# `partly-refused`: a framework crashes, or refuses on some ranks and leaves the others waiting.
 Outcome = Literal["ok", "unknown", "over-budget", "partly-refused"] | FaultKind
 
 BUBBLE_DIGITS = 4
@@ -43,7 +43,7 @@ def outcome_of(verdict: Verdict, faults: tuple[Fault, ...]) -> Outcome:
 
 def point_of(result: CheckResult) -> Point:
     outcome = outcome_of(result.verdict, result.faults)
-    if outcome == "refused" and result.release and result.faults[0].ranks:
+    if outcome == "refused" and any(fault.steps for fault in result.faults):
         outcome = "partly-refused"
     if outcome != "ok":
         return Point(result.size, outcome, result.peak_activations)

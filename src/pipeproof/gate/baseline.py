@@ -3,23 +3,25 @@
 import fcntl
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from pipeproof.commands.changes import DOES, changes_between
+from pipeproof.commands.changes import changes_between, now_does
 from pipeproof.commands.points import Change, Outcome, Point
-from pipeproof.core.errors import InputError, quoted
+from pipeproof.core.errors import InputError
 from pipeproof.core.files import read_text
 from pipeproof.core.findings import Basis, Place, Size
 from pipeproof.gate.question import Claim
 from pipeproof.gate.result import Finding
 from pipeproof.gate.spec import Property
 from pipeproof.gate.strict import convert
+from pipeproof.sources.json_text import parse_json
 
 BASELINE_NAME = "baseline.json"
 FORMAT: Literal["pipeproof.baseline/1"] = "pipeproof.baseline/1"
@@ -97,8 +99,8 @@ def _point(row: Row) -> Point:
 def changes_since(old: Entry, new: Entry) -> tuple[Change, ...]:
     changes = list(changes_between(list(map(_point, old.sizes)), list(map(_point, new.sizes))))
     where = f" at {new.smallest}" if new.smallest else ""
-    now = f"now {DOES[new.outcome].removeprefix('is ')}"
-    told = any(change.message.startswith(now) and where in change.message for change in changes)
+    now = now_does(new.outcome)
+    told = any(f"{change.message} ".startswith(f"{now}{where} ") for change in changes)
     if new.outcome == "ok" != old.outcome:
         changes.append(Change("better", "now holds"))
     elif old.outcome == "ok" != new.outcome and not told:
@@ -128,32 +130,19 @@ def read_baseline(path: Path) -> Entries | None:
 
 
 def parse_baseline(text: str, file: str) -> Entries:
-    advice = "; restore it, or delete it and run `pipeproof gate --update`"
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats)
+        if conflict := re.search("^<<<<<<<", text, re.MULTILINE):
+            line = text.count("\n", 0, conflict.start()) + 1
+            raise InputError("it holds a merge conflict", Place(file, line))
+        data = parse_json(text, file)
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise InputError(
                 f'this is not a baseline that this release reads: its `format` is not "{FORMAT}"'
             )
         return convert(data, Baseline, lambda *_: Place(file)).specs
-    except json.JSONDecodeError as error:
-        conflict = "\n<<<<<<<" in f"\n{text}"
-        cause = "it holds a merge conflict" if conflict else f"it is not JSON ({error.msg})"
-        raise InputError(cause + advice, Place(file, error.lineno)) from None
-    except (RecursionError, ValueError):
-        cause = "it holds a value that is nested too deeply, too long or not text"
-        raise InputError(cause + advice, Place(file)) from None
     except InputError as error:
-        raise InputError(error.cause + advice, Place(file)) from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise InputError(f"the key {quoted(key)} is given twice")
-        table[key] = value
-    return table
+        advice = "; restore it, or move it away and run `pipeproof gate --update`"
+        raise InputError(error.cause + advice, error.place or Place(file)) from None
 
 
 def baseline_text(entries: Entries) -> str:

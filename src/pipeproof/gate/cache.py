@@ -1,7 +1,7 @@
 """Findings, stored under the hash of everything that they depend on."""
 
 import hashlib
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -11,27 +11,32 @@ from pipeproof.gate.question import EXECUTED, Question
 from pipeproof.gate.result import Finding
 from pipeproof.gate.subject_digest import subject_digest
 from pipeproof.gate.subjects import own_code
-from pipeproof.gate.tool_digest import tool_digest
+from pipeproof.gate.tool_digest import executor_digest, libraries_digest, own_digest
 
 DEFAULT_CACHE = Path(".pipeproof-cache")
 _FORMAT = "pipeproof.cache/1"
 _MAX_ENTRY_BYTES = 64 * 2**20
 
 
-def key_of(question: Question) -> str | None:
-    """None where something that the finding depends on cannot be hashed."""
-    subject = subject_digest(question.subject)
-    if subject is None or question.training.model or own_code(question.rules or ""):
-        return None
-    tools = tool_digest(executes=question.property in EXECUTED)
-    if tools is None:
-        return None
-    return hashlib.sha256(ascii((_FORMAT, question, subject, tools)).encode()).hexdigest()
-
-
-@dataclass(frozen=True)
 class Cache:
-    folder: Path
+    """The tools are hashed once for each Cache, so make a new one for each gate."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._own, self._libraries = cache(own_digest), cache(libraries_digest)
+        self._executor = cache(executor_digest)
+
+    def key_of(self, question: Question) -> str | None:
+        """None where something that the finding depends on cannot be hashed."""
+        subject = subject_digest(question.subject)
+        if subject is None or question.training.model or own_code(question.rules or ""):
+            return None
+        try:
+            executor = self._executor() if question.property in EXECUTED else ""
+            parts = (_FORMAT, question, subject, self._own(), self._libraries(), executor)
+        except OSError:
+            return None
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
     def get(self, key: str) -> Finding | None:
         """An entry that was damaged, edited or moved to another key is as good as absent."""
@@ -44,12 +49,16 @@ class Cache:
         except (OSError, msgspec.DecodeError):
             return None
 
-    def put(self, key: str, finding: Finding) -> None:
+    def put(self, key: str, question: Question, finding: Finding) -> None:
+        """`key` was taken before the question was judged."""
         if finding.undecided:  # more time, or a quieter machine, may decide it
             return
         try:
+            # What was edited while it was being judged belongs under neither key.
+            if self.key_of(question) != key or own_digest() != self._own():
+                return
             body = msgspec.json.encode(finding)
-        except UnicodeEncodeError:  # a file name that is not text
+        except (OSError, UnicodeEncodeError):
             return
         if not self.folder.exists():
             write_text(self.folder / ".gitignore", "*\n")

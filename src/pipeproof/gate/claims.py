@@ -13,15 +13,21 @@ from msgspec.structs import asdict
 from pipeproof.commands.sweep import MAX_SIZES, parse_range
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError, quoted
+from pipeproof.core.files import read_text
 from pipeproof.core.findings import Place, Size
 from pipeproof.core.formula import parse_formula
-from pipeproof.core.limits import SOLVER_SECONDS, require_at_most, require_size_within_limits
+from pipeproof.core.limits import (
+    MAX_SPEC_BYTES,
+    SOLVER_SECONDS,
+    require_at_most,
+    require_size_within_limits,
+)
 from pipeproof.core.modes import Modes
 from pipeproof.core.settings import Settings
 from pipeproof.core.units import parse_bytes
 from pipeproof.gate.question import Claim, Grid, Question
 from pipeproof.gate.spec import ClaimTable, CostsTable, Counts, Property, SizesTable, Spec
-from pipeproof.gate.spec_file import read_spec
+from pipeproof.gate.spec_file import parse_spec, retyped
 from pipeproof.gate.strict import Locate
 from pipeproof.gate.subjects import is_framework, is_model, resolve, resolve_factory, resolve_rules
 from pipeproof.gate.toml_lines import Lines
@@ -46,7 +52,14 @@ _KEYS: dict[Property, set[str]] = {
 
 
 def read_claims(path: Path) -> list[Claim]:
-    return claims_of(*read_spec(path))
+    text = read_text(path, MAX_SPEC_BYTES)
+    try:
+        return claims_of(*parse_spec(text, str(path)))
+    except InputError:
+        # Only a text that is wrong as it stands is retyped, so no valid spec changes its meaning.
+        if retyped(text) == text:
+            raise
+    return claims_of(*parse_spec(retyped(text), str(path)))
 
 
 def claims_of(spec: Spec, lines: Lines) -> list[Claim]:

@@ -14,8 +14,8 @@ from pipeproof.sources.frameworks.registry import FRAMEWORKS
 
 _NOT_SOURCE = {"node_modules", "site-packages", "build", "dist", "__pycache__"}
 _HEAD_BYTES = 2**16
-_FORWARD = re.compile(r"\b\d+F\d+\b", re.IGNORECASE)
-_BACKWARD = re.compile(r"\b\d+(?:B|I|BW)\d+\b", re.IGNORECASE)
+_FORWARD = re.compile(r"\b\d+F\d+\b", re.IGNORECASE | re.ASCII)
+_BACKWARD = re.compile(r"\b\d+(?:B|I|BW)\d+\b", re.IGNORECASE | re.ASCII)
 _OF_INTEREST = re.compile("pipeproof|pipelining|megatron|deepspeed|schedule_mode")
 _TORCH_BASES = {"PipelineScheduleSingle", "PipelineScheduleMulti", "_PipelineScheduleRuntime"}
 
@@ -68,7 +68,7 @@ def _subjects_in(path: Path) -> Iterator[str]:
             yield str(path)
         elif path.name == "rank0.json" and '"execution_stream"' in head:
             yield str(path.parent)
-    elif re.search(r"\b0F0\b", head, re.IGNORECASE) and (
+    elif re.search(r"\b0F0\b", head, re.IGNORECASE | re.ASCII) and (
         _BACKWARD.search(head) or len(_FORWARD.findall(head)) > 1
     ):
         yield str(path)

@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeproof.commands.changes import counted
+from pipeproof.check.wording import counted
 from pipeproof.core.errors import InputError
 from pipeproof.core.files import write_text
 from pipeproof.core.findings import Verdict, worst_verdict
 from pipeproof.gate.baseline import baseline_text, entry_of, locked, read_baseline
-from pipeproof.gate.cache import DEFAULT_CACHE, Cache, key_of
+from pipeproof.gate.cache import DEFAULT_CACHE, Cache
 from pipeproof.gate.question import EXECUTED, Claim
 from pipeproof.gate.result import ClaimResult, Finding, GateResult
 from pipeproof.gate.suite import Folder, read_suite
@@ -55,7 +55,7 @@ class Session:
         """Each result with the index of its claim, as soon as it is ready."""
         keys, asked = {}, {}
         for index, (folder, claim) in enumerate(claims):
-            key = keys[index] = key_of(claim.question) if self._cache else None
+            key = keys[index] = self._cache.key_of(claim.question) if self._cache else None
             finding = self._cache.get(key) if self._cache and key else None
             if finding:
                 yield index, replace(result_of(claim, finding, folder.recorded(claim)), cached=True)
@@ -71,10 +71,9 @@ class Session:
             yield index, replace(result_of(claim, answer, folder.recorded(claim)), seconds=seconds)
 
     def _store(self, key: str | None, claim: Claim, finding: Finding) -> None:
-        # A subject that was edited while it was being judged belongs under neither key.
-        if self._cache and key and key == key_of(claim.question):
+        if self._cache and key:
             try:
-                self._cache.put(key, finding)
+                self._cache.put(key, claim.question, finding)
             except InputError as error:
                 self.cache_trouble = f"The cache in {self._cache.folder} is unused: {error.cause}."
 

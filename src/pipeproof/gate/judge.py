@@ -8,7 +8,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from pipeproof.commands.changes import DOES, at, counted
+from pipeproof.check.wording import counted
+from pipeproof.commands.changes import DOES, at
 from pipeproof.commands.check import check
 from pipeproof.commands.points import Point, deciding, outcome_of, point_of
 from pipeproof.core.errors import InputError, unknown_name

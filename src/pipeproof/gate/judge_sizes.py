@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeproof.check.result import CheckResult
-from pipeproof.commands.changes import DOES, at, bytes_apart, counted
+from pipeproof.check.wording import counted
+from pipeproof.commands.changes import DOES, at, bytes_apart
 from pipeproof.commands.check import check
 from pipeproof.commands.points import Point, deciding, peak_bytes, point_of
 from pipeproof.core.errors import InputError

@@ -2,13 +2,10 @@
 
 import re
 import tomllib
-from pathlib import Path
 from typing import Any
 
 from pipeproof.core.errors import InputError
-from pipeproof.core.files import read_text
 from pipeproof.core.findings import Place
-from pipeproof.core.limits import MAX_SPEC_BYTES
 from pipeproof.gate.spec import Spec
 from pipeproof.gate.strict import convert
 from pipeproof.gate.toml_lines import Lines, lines_of
@@ -35,19 +32,12 @@ _CAUSES = (
 )
 
 
-def read_spec(path: Path) -> tuple[Spec, Lines]:
-    return parse_spec(read_text(path, MAX_SPEC_BYTES), str(path))
+def retyped(text: str) -> str:
+    return text.translate(_TYPOGRAPHY)
 
 
 def parse_spec(text: str, file: str) -> tuple[Spec, Lines]:
-    try:
-        data, lines = _parse(text, file)
-    except InputError as error:
-        # Only a text that is not TOML as it stands is retyped, so no valid spec changes meaning.
-        retyped = text.translate(_TYPOGRAPHY)
-        if retyped == text:
-            raise error from None
-        data, lines = _parse(retyped, file)
+    data, lines = _parse(text, file)
     if isinstance(data.get("claim"), dict):
         raise InputError("each claim starts with [[claim]]", lines.place("claim"))
     if data.get("version", 1) != 1:

@@ -68,7 +68,10 @@ def _require_known_names(value: Any, shape: inspect.Type, path: KeyPath, place: 
         _require_known_names(value, shape.type, path, place)
     elif isinstance(shape, inspect.LiteralType):
         _require_one_of(value, shape.values, path, place)
-    elif isinstance(shape, inspect.ListType) and isinstance(value, list):
+    elif isinstance(shape, inspect.DictType) and isinstance(value, dict):
+        for key, item in value.items():
+            _require_known_names(item, shape.value_type, (*path, key), place)
+    elif isinstance(shape, inspect.CollectionType) and isinstance(value, list):
         for index, item in enumerate(value):
             _require_known_names(item, shape.item_type, (*path, index), place)
     elif isinstance(shape, inspect.StructType | inspect.DataclassType) and isinstance(value, dict):

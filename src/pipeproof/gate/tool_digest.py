@@ -4,8 +4,7 @@ import hashlib
 import os
 import platform
 import sys
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,18 +13,21 @@ _LIBRARIES = ("z3", "numpy", "scipy", "msgspec")
 _STEERING = ("PIPEPROOF_", "CUDA_", "NCCL_", "GLOO_", "TORCH_", "OMP_", "MKL_", "ATEN_", "ONEDNN_")
 
 
-@cache
-def tool_digest(*, executes: bool) -> str | None:
-    """Taken once in a process. None where a tool's files cannot be read."""
-    try:
-        if executes:
-            parts = [tool_digest(executes=False), *package_parts("torch"), *_machine()]
-        else:
-            parts = [sys.version, os.environ.get("Z3_LIBRARY_PATH", "")]
-            parts += [part for name in _OWN + _LIBRARIES for part in package_parts(name)]
-    except OSError:
-        return None
-    return None if None in parts else hashlib.sha256(ascii(parts).encode()).hexdigest()
+def own_digest() -> str:
+    return _joined(part for name in _OWN for part in package_parts(name))
+
+
+def libraries_digest() -> str:
+    parts = [part for name in _LIBRARIES for part in package_parts(name)]
+    return _joined([sys.version, os.environ.get("Z3_LIBRARY_PATH", ""), *parts])
+
+
+def executor_digest() -> str:
+    return _joined([*package_parts("torch"), *_machine()])
+
+
+def _joined(parts: Iterable[str]) -> str:
+    return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()
 
 
 def package_parts(name: str) -> Iterator[str]:

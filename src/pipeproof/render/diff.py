@@ -1,6 +1,6 @@
 """A comparison of two subjects in the terminal."""
 
-from pipeproof.commands.changes import counted
+from pipeproof.check.wording import counted
 from pipeproof.commands.diff import DiffResult, Side
 from pipeproof.commands.points import Point
 from pipeproof.core.units import format_bytes

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import groupby
 
-from pipeproof.commands.changes import counted
+from pipeproof.check.wording import counted
 from pipeproof.core.findings import Basis, Verdict
 from pipeproof.gate.result import ClaimResult, GateResult
 from pipeproof.render.faults import aligned, fault_text, printable

@@ -41,7 +41,7 @@ def _test_case(claim: ClaimResult) -> Element:
     case.set("time", f"{claim.seconds:.3f}")
     if claim.verdict != "ok":
         tag = "failure" if claim.verdict == "fault" else "error"
-        node = SubElement(case, tag, message=printable(claim.message), type=claim.finding.outcome)
+        node = SubElement(case, tag, message=printable(claim.message), type=claim.verdict)
         node.text = claim_text(claim)
     SubElement(case, "system-out").text = printable(f"{claim.message} [{rests_on(claim)}]")
     return case

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pipeproof.render.faults import printable
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|#~&$]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*\[\]<|#~&$]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.|^[-+=>]", re.IGNORECASE)
 
 
 def text(words: str) -> str:

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from tests.gate.scratch import DATA
+
+ONE = ("--pp", "4", "--microbatches", "8")
+ZBV = str(DATA / "torch/ZBVZeroBubble_2_2_3_compute_comms.csv")
+DEFERRED = str(DATA / "torch/ZBVZeroBubble-defer_2_2_3_compute_comms.csv")
+LOOPED = str(DATA / "torch/LoopedBFS_2_2_2_compute_only.csv")
+SAFE, RACY = (str(DATA / f"programs/flag-sync-{name}.json") for name in ("ordered", "races"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (("1f1b", "eager-1f1b", *ONE), 1, "rank 0 peak 4 -> 7"),
+        (("eager-1f1b", "1f1b", *ONE), 0, "rank 0 peak 7 -> 4"),
+        (("1f1b", "eager-1f1b"), 1, "now refused at pp=2, microbatches=2"),
+        (("1f1b", "1f1b", "--after-comms", "adjacent"), 1, "now hangs at pp=2, microbatches=2"),
+        (("1f1b", "1f1b", "--comms", "adjacent"), 1, "deadlock: 1f1b"),
+        (("1f1b", "fthenb", *ONE, "--activation-bytes", "1GiB"), 1, "memory 1 GiB -> 8 GiB"),
+        (("1f1b", "interleaved-1f1b", *ONE), 1, "chunks differ"),
+        (("eager-1f1b", "1f1b", "--pp", "4", "--microbatches", "2"), 3, "nothing was compared"),
+        (("zb-v", ZBV), 0, "Nothing moved"),
+        ((ZBV, DEFERRED, "--machine", "gloo"), 1, "now mispairs messages"),
+        ((SAFE, RACY), 1, "worse"),
+        ((RACY, SAFE), 0, "better"),
+        ((ZBV, LOOPED), 2, "only schedules of one size"),
+        ((ZBV, "zb-v", *ONE), 2, "leave the sizes out"),
+        (("1f1b", "1f2b"), 2, "did you mean '1f1b'?"),
+    ],
+)
+def test_diff(repo, arguments, status, words):
+    ran = repo.run("diff", *arguments)
+    assert (ran.status, words in ran.out + ran.err) == (status, True), ran
+
+
+def test_json_holds_both_sides(repo):
+    result = json.loads(repo.run("diff", "1f1b", "eager-1f1b", *ONE, "--json").out)
+    peaks = [result[side]["points"][0]["peak_activations"] for side in ("before", "after")]
+    assert peaks == [[4, 3, 2, 1], [7, 5, 3, 1]]

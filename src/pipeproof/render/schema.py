@@ -29,7 +29,7 @@ FORMATS = {
     "baseline": Format("A pipeproof baseline", ("gate.baseline:Baseline",)),
     "check": _output("check", "check.result:CheckResult", "commands.sweep:SweepResult"),
     "prove": _output("prove", "prove.result:ProveResult"),
-    "run": _output("run", "run.result:RunResult"),
+    "run": _output("run", "run.result:RunResult", "run.result:InjectionResult"),
     "repair": _output("repair", "repair.result:RepairResult"),
     "gate": _output("gate", "gate.result:GateResult"),
     "init": _output("init", "gate.init:InitResult"),

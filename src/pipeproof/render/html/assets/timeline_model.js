@@ -27,7 +27,8 @@ const view = {
   fault: data.faults.find((fault) => fault.steps.length) ?? null,
 };
 
-const isCompute = (span) => COMPUTE_LOOKS.has(data.look[span]);
+const computing = data.look.map((look) => COMPUTE_LOOKS.has(look));
+const isCompute = (span) => computing[span];
 const rankOf = (span) => lanes[data.lane[span]].rank;
 const plotWidth = () => Math.max(view.width - view.gutter - RIGHT_MARGIN, 1);
 const xOf = (time) => view.gutter + ((time - view.from) / (view.to - view.from)) * plotWidth();
@@ -36,12 +37,12 @@ const yOf = (lane) => AXIS + lane.top - view.scroll;
 const isOnScreen = (row) => yOf(row) + row.height > AXIS && yOf(row) < view.height;
 const number = (value) => String(Number(value.toPrecision(8)));
 
-const lanes = data.lanes.map(([rank, stream]) => ({ rank, stream, spans: [], computes: false }));
+const lanes = data.lanes.map(([rank, stream]) => ({ rank, stream, spans: [] }));
 const stagesByRank = new Map(lanes.map((lane) => [lane.rank, new Set()]));
 data.lane.forEach((index, span) => {
   const lane = lanes[index];
   lane.spans.push(span);
-  lane.computes ||= isCompute(span);
+  lane[isCompute(span) ? "computes" : "communicates"] = true;
   if (data.stage[span] !== null) stagesByRank.get(lane.rank).add(data.stage[span]);
 });
 for (const lane of lanes) {

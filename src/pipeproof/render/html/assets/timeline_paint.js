@@ -99,23 +99,32 @@ function cropped(box) {
   return { ...box, x, width: Math.min(box.x + box.width, view.width + 6) - x };
 }
 
+function paintSpan(pen, span, box) {
+  pen.globalAlpha = view.lit && !view.lit.has(span) ? 0.22 : 1;
+  const secondChunk = chunkOfStage.get(data.stage[span]) % 2 === 1;
+  const ink = paintLook(pen, box, data.look[span], data.fate[span], secondChunk);
+  if (box.width >= 8) write(pen, box, textsOf(span), ink);
+}
+
 function paintLane(pen, lane, computes) {
   let lastPixel = -1;
+  let blur = null; // operations that never start, too small to tell apart, as one box
   for (const span of spansBetween(lane, timeAt(view.gutter - 3), timeAt(view.width))) {
-    if (isCompute(span) !== computes) continue;
-    const lit = view.lit?.has(span);
-    const pixel = Math.round(xOf(data.right[span]));
-    const tiny = isCompute(span) || xOf(data.left[span]) > pixel - 1;
-    if ((tiny && pixel === lastPixel && !lit) || !isDrawn(span)) continue;
-    if (data.left[span] === data.right[span] && isCompute(span) && isSchedule) continue;
-    lastPixel = pixel;
-    const box = cropped(boxOf(span));
-    if (box.width > 4) box.width -= 1;
-    pen.globalAlpha = view.lit && !lit ? 0.22 : 1;
-    const secondChunk = chunkOfStage.get(data.stage[span]) % 2 === 1;
-    const ink = paintLook(pen, box, data.look[span], data.fate[span], secondChunk);
-    if (box.width >= 8) write(pen, box, textsOf(span), ink);
+    if (isCompute(span) !== computes || !isDrawn(span)) continue;
+    if (computes && isSchedule && data.left[span] === data.right[span]) continue;
+    const [left, right] = [xOf(data.left[span]), xOf(data.right[span])];
+    const plain = !view.lit?.has(span) && data.fate[span] !== HANGS;
+    if (plain && data.fate[span] === NEVER_STARTS && right - left < 3) {
+      blur ??= cropped(boxOf(span));
+      blur.width = right - blur.x;
+    } else if (!plain || Math.round(right) !== lastPixel || right - left > 1) {
+      lastPixel = Math.round(right);
+      const box = cropped(boxOf(span));
+      paintSpan(pen, span, box.width > 4 ? { ...box, width: box.width - 1 } : box);
+    }
   }
+  pen.globalAlpha = 0.5;
+  if (blur) fillBox(pen, blur, "line");
   pen.globalAlpha = 1;
 }
 
@@ -178,10 +187,10 @@ function targetOf(span) {
   return { ...box, x, width: box.x + box.width - x };
 }
 
-// Where the arrow from one box to another leaves the first.
-function exitOf(box, other) {
+// Where an arrow between two boxes touches the first.
+function edgeOf(box, other, below) {
   const lean = Math.sign(other.x - box.x || other.y - box.y) * box.width * 0.2;
-  return [box.x + box.width / 2 + lean, other.y > box.y ? box.y + box.height : box.y];
+  return [box.x + box.width / 2 + lean, below ? box.y + box.height : box.y];
 }
 
 function paintFault(pen) {
@@ -192,8 +201,14 @@ function paintFault(pen) {
   boxes.slice(0, closed ? undefined : -1).forEach((box, n) => {
     const next = boxes[(n + 1) % boxes.length];
     if (next.x === box.x && next.y === box.y) return;
-    const bend = next.y === box.y ? Math.sign(next.x - box.x) * 26 : 4;
-    paintArrow(pen, exitOf(box, next), exitOf(next, box), bend, 10);
+    if (next.y !== box.y) {
+      const [from, to] = [edgeOf(box, next, next.y > box.y), edgeOf(next, box, next.y < box.y)];
+      return paintArrow(pen, from, to, 4, 10);
+    }
+    // Along one row, an arrow arches away from the fault's other rows.
+    const below = boxes.every((other) => other.y <= box.y);
+    const bend = Math.sign(next.x - box.x) * (below ? -26 : 26);
+    paintArrow(pen, edgeOf(box, next, below), edgeOf(next, box, below), bend, 10);
   });
   const badges = new Map();
   for (const step of steps) badges.set(step.span, [...(badges.get(step.span) ?? []), step.number]);
@@ -275,7 +290,8 @@ function paintTimeline(canvas) {
   }
   // A stream's instant transfers go over its compute. Where streams share a row, compute is on top.
   for (const computes of view.rows === "streams" ? [true, false] : [false, true]) {
-    for (const lane of lanes.filter(isOnScreen)) paintLane(pen, lane, computes);
+    const holding = lanes.filter((lane) => (computes ? lane.computes : lane.communicates));
+    for (const lane of holding.filter(isOnScreen)) paintLane(pen, lane, computes);
   }
   const arrowsLeftOut = paintMessages(pen);
   if (view.hovered >= 0) outline(pen, cropped(boxOf(view.hovered)), "ink", 2);

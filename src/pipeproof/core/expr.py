@@ -130,6 +130,11 @@ def variable(name: str) -> Expr:
     return Expr("variable", name=name)
 
 
+def call(name: str, *terms: Term) -> Expr:
+    """A function about which nothing is known, so that a proof holds for every such function."""
+    return Expr("call", tuple(map(number, terms)), name=name)
+
+
 def build(op: str, *terms: Term) -> Expr:
     """A node, with whatever is already known worked out. No division is ever dropped."""
     args = tuple(map(number, terms))
@@ -220,7 +225,7 @@ def substitute(expr: Expr, values: Mapping[str, Term]) -> Expr:
     if not expr.args:
         return number(values.get(expr.name, expr))
     args = tuple(substitute(arg, values) for arg in expr.args)
-    return Expr("call", args, name=expr.name) if expr.op == "call" else build(expr.op, *args)
+    return call(expr.name, *args) if expr.op == "call" else build(expr.op, *args)
 
 
 def evaluate(expr: Expr, values: Mapping[str, int]) -> int:
@@ -228,7 +233,14 @@ def evaluate(expr: Expr, values: Mapping[str, int]) -> int:
         return expr.value
     if expr.op == "variable":
         return values[expr.name]
+    if expr.op == "call":
+        return values[call_key(expr, values)]
     return ON_NUMBERS[expr.op](*[evaluate(arg, values) for arg in expr.args])
+
+
+def call_key(expr: Expr, values: Mapping[str, int]) -> str:
+    """The name under which `values` holds an unknown function's result, such as `w(3)`."""
+    return f"{expr.name}({','.join(str(evaluate(arg, values)) for arg in expr.args)})"
 
 
 def defined(expr: Expr) -> Expr:

@@ -138,6 +138,8 @@ def formula_text(expr: Expr, binding: int = 0) -> str:
     if not args:
         return {"number": str(expr.value), "variable": expr.name}.get(op, op.title())
     if op in ("min", "max", "call"):
+        while op != "call" and args[0].op == op:
+            args = (*args[0].args, *args[1:])
         return f"{expr.name or op}({', '.join(map(formula_text, args))})"
     own = _BINDING.get(op, _PRODUCT)
     if op == "if":

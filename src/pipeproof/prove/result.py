@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeproof.core.findings import Basis, Fault, Verdict
+from pipeproof.core.findings import Basis, Fault, Size, Verdict
 from pipeproof.core.theorem import Theorem
 
 DEADLOCK_FREE = "deadlock-free"
@@ -25,4 +25,5 @@ class ProveResult:
     peak_formula: str | None = None  # the exact peak on each rank, where that was proved
     solvers: tuple[str, ...] = ()  # with their releases
     certificate: str | None = None  # the file beside a user's model that holds its rankings
+    checked_sizes: tuple[Size, ...] = ()  # where a claim that stays unknown was seen to hold
     notes: tuple[str, ...] = ()

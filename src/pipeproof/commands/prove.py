@@ -1,0 +1,190 @@
+"""`prove`: every size at once, with z3."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeproof.core.errors import InputError, unknown_name
+from pipeproof.core.files import write_text
+from pipeproof.core.findings import Basis, Fault, Place, Size, worst_verdict
+from pipeproof.core.formula import Formula, parse_formula
+from pipeproof.core.limits import require_size_within_limits
+from pipeproof.core.machines import machine_named
+from pipeproof.core.model import Model
+from pipeproof.core.settings import Settings
+from pipeproof.prove.result import CLAIMS, DEADLOCK_FREE, PEAK_ACTIVATIONS, ProveResult
+from pipeproof.sources.model_file import BUILT_IN, model_path
+from pipeproof.sources.subjects import load_subject
+
+if TYPE_CHECKING:
+    from pipeproof.prove.claims import Decided
+
+
+def prove(
+    subject: str,
+    settings: Settings,
+    *,
+    claims: Sequence[str] = CLAIMS,
+    peak_equals: Formula | str | None = None,
+    peak_at_most: Formula | str | None = None,
+    smt_dir: Path | str | None = None,
+    cross_check: bool = False,
+    store: bool = True,
+) -> ProveResult:
+    """A size that `settings` gives is fixed, and the others range over everything.
+
+    The time limit applies to each claim. With `store`, new rankings for a user's model file are
+    written to the certificate beside it.
+    """
+    from pipeproof.prove.claims import prove_peak
+    from pipeproof.prove.cross_check import cvc5_release
+    from pipeproof.prove.peak import Bound
+    from pipeproof.prove.solver import Z3_RELEASE
+
+    bounds = [
+        Bound(parse_formula(formula) if isinstance(formula, str) else formula, exact)
+        for formula, exact in ((peak_equals, True), (peak_at_most, False))
+        if formula is not None
+    ]
+    _require_sensible(settings, claims, has_bounds=bool(bounds))
+    model = _model(subject)
+    comms, machine = settings.comms or model.default_comms, machine_named(settings.machine).name
+    solvers = (Z3_RELEASE, *([cvc5_release()] if cross_check else []))
+    result = ProveResult(
+        "unknown", (), subject, comms, machine, (), buffer=settings.buffer or 0, solvers=solvers
+    )
+    decisions = []
+    if DEADLOCK_FREE in claims:
+        decided, result = _deadlock_free(model, settings, result, store)
+        decisions.append(decided)
+    if PEAK_ACTIVATIONS in claims:
+        decisions.append(prove_peak(model, settings, bounds))
+    if cross_check:
+        decisions = [_cross_checked(decided, settings.solver_seconds) for decided in decisions]
+    if smt_dir is not None:
+        note = _write_queries(Path(smt_dir), decisions)
+        result = replace(result, notes=(*result.notes, note))
+    return _summed_up(model, result, decisions)
+
+
+def _require_sensible(settings: Settings, claims: Sequence[str], has_bounds: bool) -> None:
+    if not claims:
+        raise InputError(f"there is nothing to prove; the claims are {' and '.join(CLAIMS)}")
+    for claim in claims:
+        if claim not in CLAIMS:
+            raise unknown_name("claim", claim, CLAIMS)
+    if has_bounds and PEAK_ACTIVATIONS not in claims:
+        raise InputError(f"a formula for the peak needs the claim {PEAK_ACTIVATIONS}")
+    if settings.options or settings.order not in (None, "listed") or not settings.modes.plain:
+        raise InputError("a proof is about the pipeline alone, launched in listed order")
+    given = (settings.pp, settings.microbatches, settings.chunks)
+    require_size_within_limits(Size(*(1 if value is None else value for value in given)))
+
+
+def _model(subject: str) -> Model:
+    source = load_subject(subject)
+    if not isinstance(source, Model):
+        raise InputError(
+            f"prove needs a model, which has a formula for every size, and {subject} is not one. "
+            f"`pipeproof check` decides it exactly. The built-in models are {', '.join(BUILT_IN)}"
+        )
+    return source
+
+
+def _deadlock_free(
+    model: Model, settings: Settings, result: ProveResult, store: bool
+) -> tuple["Decided", ProveResult]:
+    from pipeproof.prove.certificate import (
+        Certificate,
+        certificate_path,
+        read_certificate,
+        write_certificate,
+    )
+    from pipeproof.prove.claims import prove_deadlock_free
+
+    path = certificate_path(model_path(result.subject))
+    own = result.subject not in BUILT_IN
+    certificate, notes = Certificate(), []
+    try:
+        if path.exists():
+            certificate = read_certificate(path, model)
+    except InputError as error:
+        notes.append(f"The certificate is not used, and is left as it is: {error}.")
+        own = False
+    stored = dict(certificate.rankings)
+    decided = prove_deadlock_free(model, settings, certificate)
+    if certificate.stale:
+        notes.append(f"The stored ranking for {min(certificate.stale)} no longer holds.")
+    if own and store and certificate.rankings != stored:
+        try:
+            write_certificate(path, certificate)
+            notes.append(f"Stored the ranking in {path}.")
+        except InputError as error:
+            notes.append(f"The ranking is not stored: {error}.")
+    name = str(path) if own and path.exists() else None
+    return decided, replace(result, certificate=name, notes=tuple(notes))
+
+
+def _cross_checked(decided: "Decided", seconds: float) -> "Decided":
+    """A fault stands whatever cvc5 says, since the checker replayed it."""
+    from pipeproof.prove.cross_check import first_doubt
+    from pipeproof.prove.solver import Deadline
+
+    if not decided.queries:
+        return decided
+    theorem, doubt = decided.theorem, first_doubt(decided.queries, Deadline.after(seconds))
+    said = f"Not confirmed: {doubt}." if doubt else "cvc5 agrees on every obligation."
+    theorem = replace(theorem, evidence=(*theorem.evidence, said))
+    if doubt and theorem.verdict == "ok":
+        theorem = replace(theorem, verdict="unknown", scope="no size", basis=Basis.CHECKED)
+        decided = replace(decided, peak_formula=None)
+    return replace(decided, theorem=theorem)
+
+
+def _write_queries(folder: Path, decisions: Sequence["Decided"]) -> str:
+    """Replaces what an earlier run wrote there for the same claims."""
+    written = set()
+    for decided in decisions:
+        claim = decided.theorem.name
+        for number, query in enumerate(decided.queries, 1):
+            words = re.sub(r"[^A-Za-z0-9]+", "-", query.name)[:80].strip("-")
+            path = folder / f"{claim}-{number:04}-{words}.smt2"
+            write_text(path, query.script)
+            written.add(path)
+        try:
+            for path in set(folder.glob(f"{claim}-[0-9][0-9][0-9][0-9]-*.smt2")) - written:
+                path.unlink()
+        except OSError as error:
+            raise InputError(f"cannot tidy it: {error.strerror}", Place(str(folder))) from None
+    return f"Wrote {len(written)} obligations to {folder}."
+
+
+def _summed_up(model: Model, result: ProveResult, decisions: Sequence["Decided"]) -> ProveResult:
+    theorems = tuple(decided.theorem for decided in decisions)
+    faults = dict.fromkeys(fault for theorem in theorems for fault in theorem.faults)
+    verdict = worst_verdict(theorem.verdict for theorem in theorems)
+    proved = all(theorem.basis == Basis.PROVED for theorem in theorems)
+    open_ones = [decided for decided in decisions if decided.theorem.verdict == "unknown"]
+    return replace(
+        result,
+        verdict=verdict,
+        faults=tuple(_with_command(fault, model, result) for fault in faults),
+        theorems=theorems,
+        basis=Basis.PROVED if proved else Basis.CHECKED,
+        peak_formula=decisions[-1].peak_formula,
+        checked_sizes=tuple(sorted({size for decided in open_ones for size in decided.checked})),
+    )
+
+
+def _with_command(fault: Fault, model: Model, result: ProveResult) -> Fault:
+    if fault.size is None or fault.kind == "refused":
+        return fault
+    flags = {**vars(fault.size), "comms": result.comms, "machine": result.machine}
+    words = ["pipeproof", "check", result.subject]
+    for flag, value in {**flags, "buffer": result.buffer}.items():
+        if value and (flag != "chunks" or model.chunks is None):
+            words += [f"--{flag}", str(value)]
+    return replace(fault, notes=(*fault.notes, f"To see it: {shlex.join(words)}"))

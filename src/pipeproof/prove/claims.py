@@ -1,0 +1,121 @@
+"""Proves the claims about one model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pipeproof.core.errors import InputError, Refused
+from pipeproof.core.findings import Basis, Fault, Size
+from pipeproof.core.formula import Formula, formula_text
+from pipeproof.core.model import Model
+from pipeproof.core.settings import Settings
+from pipeproof.core.theorem import Theorem
+from pipeproof.lower.unroll import require_accepted
+from pipeproof.prove.certificate import Certificate
+from pipeproof.prove.deadlock import DeadlockJudge
+from pipeproof.prove.deciding import Failure, Judge, Open, decide
+from pipeproof.prove.peak import Bound, PeakJudge
+from pipeproof.prove.peak_guess import guess_peak
+from pipeproof.prove.result import DEADLOCK_FREE, PEAK_ACTIVATIONS
+from pipeproof.prove.sizes import Sizes
+from pipeproof.prove.solver import Deadline, Query, Solver, Undecided
+from pipeproof.prove.theorems import (
+    MACHINE_ASSUMPTIONS,
+    PEAK_ASSUMPTION,
+    TORCH_ASSUMPTION,
+    concluded,
+    deadlock_statement,
+    peak_statement,
+    scope_of,
+)
+
+
+@dataclass(frozen=True)
+class Decided:
+    theorem: Theorem
+    queries: tuple[Query, ...] = ()
+    checked: tuple[Size, ...] = ()  # the sizes at which the checker found no fault
+    peak_formula: str | None = None
+
+
+def prove_deadlock_free(
+    model: Model, settings: Settings, certificate: Certificate | None = None
+) -> Decided:
+    """Rankings are taken from the certificate, and those that were used are put into it."""
+    deadline = Deadline.after(settings.solver_seconds)
+    judge = DeadlockJudge(model, settings, deadline, certificate or Certificate())
+    statement = deadlock_statement(model, judge.comms, judge.machine.name, judge.buffer)
+    assumptions = MACHINE_ASSUMPTIONS + (TORCH_ASSUMPTION,) * (judge.comms == "torch")
+    return _decided(DEADLOCK_FREE, statement, assumptions, judge, settings)
+
+
+def prove_peak(model: Model, settings: Settings, bounds: Sequence[Bound] = ()) -> Decided:
+    """Without bounds, the claim is the model's declared peak, or else one that is guessed."""
+    deadline = Deadline.after(settings.solver_seconds)
+    guessed = not bounds and model.peak is None
+    if not bounds:
+        peak = guess_peak(model) if model.peak is None else model.peak
+        if peak is None:
+            return _no_formula(model)
+        bounds = [Bound(Formula(formula_text(peak), peak), exact=True)]
+    judge = PeakJudge(model, bounds, deadline)
+    statement = peak_statement(model, bounds)
+    decided = _decided(PEAK_ACTIVATIONS, statement, (PEAK_ASSUMPTION,), judge, settings)
+    if guessed and any(fault.kind == "memory" for fault in decided.theorem.faults):
+        return _no_formula(model)  # a wrong guess is no fault of the model's
+    exact = [bound.formula.text for bound in bounds if bound.exact]
+    proved = exact and decided.theorem.verdict == "ok"
+    return replace(decided, peak_formula=exact[0]) if proved else decided
+
+
+def _no_formula(model: Model) -> Decided:
+    statement = f"The peak of activations on each rank of {model.name} has a formula."
+    evidence = "The model declares no peak, and none was found; give one as `peak`, or with --peak."
+    return Decided(
+        Theorem(
+            PEAK_ACTIVATIONS, statement, "unknown", "no size", (), Basis.CHECKED, 0, (evidence,)
+        )
+    )
+
+
+def _decided(
+    name: str, statement: str, assumptions: tuple[str, ...], judge: Judge, settings: Settings
+) -> Decided:
+    model = judge.model
+    sizes = Sizes.fixing(settings.pp, settings.microbatches, settings.chunks or model.chunks)
+    rules = tuple(f"The size is accepted: {model.name} needs {rule.needs}." for rule in model.rules)
+    theorem = Theorem(name, statement, "unknown", scope_of(model, sizes), (*rules, *assumptions))
+    least = Size(*(low for low, _ in sizes.spans.values()))
+    try:
+        example = _example(model, sizes, judge.solver)
+    except Undecided as error:
+        return Decided(concluded(theorem, Open(str(error)), judge, least))
+    if example is None:
+        fault = _refusal(model, sizes, least)
+        return Decided(replace(theorem, verdict="fault", basis=Basis.CHECKED, faults=(fault,)))
+    outcome = decide(judge, sizes, example)
+    theorem = concluded(theorem, outcome, judge, example)
+    if example.pp == 1 and settings.pp is None and not isinstance(outcome, Failure):
+        theorem = replace(theorem, evidence=(*theorem.evidence, "Only pp=1 is accepted."))
+    checked = tuple(sorted(size for size, faults in judge.checked.items() if not faults))
+    return Decided(theorem, () if isinstance(outcome, Open) else outcome.queries, checked)
+
+
+def _example(model: Model, sizes: Sizes, solver: Solver) -> Size | None:
+    """An accepted size, if possible one that is large enough to show the schedule's shape."""
+    if model.chunks not in (None, sizes.chunks[0]):
+        return None
+    roomy = sizes
+    for name, least in (("pp", 3), ("microbatches", 7), ("chunks", 2)):
+        if name not in sizes.fixed:
+            roomy = roomy.within(name, least, None)
+    several = sizes if "pp" in sizes.fixed else sizes.within("pp", 2, None)
+    return next(filter(None, map(solver.smallest_accepted, (roomy, several, sizes))), None)
+
+
+def _refusal(model: Model, sizes: Sizes, least: Size) -> Fault:
+    try:
+        require_accepted(model, least)
+    except Refused as refusal:
+        note = f"{model.name} accepts no size that was asked for, so there is nothing to prove."
+        return replace(refusal.fault, notes=() if sizes == Sizes.only(least) else (note,))
+    raise InputError(f"the rules of {model.name} cannot be evaluated at {least}", model.place)

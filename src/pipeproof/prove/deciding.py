@@ -1,0 +1,125 @@
+"""Decides one claim: a proof, or the smallest size that fails, or how far the search got."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from pipeproof.core.errors import InputError, Refused, Unconfirmed
+from pipeproof.core.findings import Fault, Size
+from pipeproof.core.limits import require_size_within_limits
+from pipeproof.core.model import Model
+from pipeproof.prove.sizes import Sizes
+from pipeproof.prove.solver import Deadline, Query, Solver, Undecided
+
+_MOST_LISTED_SIZES = 200
+_LARGEST_EXAMPLE = 100_000  # activations
+_SECONDS_FOR_SMALLER_SIZES = 15.0
+
+
+@dataclass(frozen=True)
+class Proof:
+    queries: tuple[Query, ...]  # none if every size was checked instead
+    how: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    size: Size
+    faults: tuple[Fault, ...]
+    queries: tuple[Query, ...]  # the proofs about smaller sizes, and one that fails at this size
+    unsettled: tuple[Sizes, ...]  # smaller sizes that are neither proved nor known to fail
+
+
+@dataclass(frozen=True)
+class Open:
+    reason: str
+
+
+class Judge(ABC):
+    """The ways to settle one claim about one model."""
+
+    def __init__(self, model: Model, deadline: Deadline) -> None:
+        self.model = model
+        self.solver = Solver(model.rules, deadline)
+        self.checked: dict[Size, tuple[Fault, ...]] = {}  # accepted sizes only
+        self.out_of_reach: Size | None = None  # a suspect that is too large to check
+
+    @abstractmethod
+    def replay(self, size: Size) -> tuple[Fault, ...]:
+        """The exact answer at one size, from the checker."""
+
+    @abstractmethod
+    def verify(self, sizes: Sizes) -> Proof | None:
+        """A proof from what is at hand, without any search."""
+
+    @abstractmethod
+    def search(self, sizes: Sizes) -> Proof | Size | Open:
+        """A proof, or a size at which `fails` said yes."""
+
+    @abstractmethod
+    def refutation(self, size: Size) -> Query | None:
+        """An obligation that does not hold at this size."""
+
+    def fails(self, size: Size) -> bool:
+        if size not in self.checked:
+            try:
+                require_size_within_limits(size)
+            except InputError:
+                self.out_of_reach = self.out_of_reach or size
+                return False
+            try:
+                self.checked[size] = self.replay(size)
+            except Refused:
+                return False
+        return bool(self.checked[size])
+
+
+def decide(judge: Judge, sizes: Sizes, example: Size) -> Proof | Failure | Open:
+    """`example` is an accepted size. A proof counts only if the checker agrees there."""
+    outcome = _attempt(judge, sizes)
+    if isinstance(outcome, Size):
+        return _smallest(judge, sizes, outcome)
+    if isinstance(outcome, Proof):
+        if example.pp * example.microbatches * example.chunks <= _LARGEST_EXAMPLE:
+            judge.fails(example)
+        if wrong := [size for size, faults in judge.checked.items() if faults]:
+            return Open(str(Unconfirmed(f"the proof went through, yet {wrong[0]} fails")))
+    return outcome
+
+
+def _attempt(judge: Judge, sizes: Sizes) -> Proof | Size | Open:
+    try:
+        if proof := judge.verify(sizes):
+            return proof
+        listed = sizes.listed(_MOST_LISTED_SIZES)
+        for size in listed or sizes.small():
+            judge.solver.deadline.require_time()
+            if judge.fails(size):
+                return size
+        if listed and judge.out_of_reach is None:
+            return Proof((), "checking each size")
+        return judge.search(sizes)
+    except (Undecided, Unconfirmed) as error:
+        return Open(str(error))
+
+
+def _smallest(judge: Judge, sizes: Sizes, size: Size) -> Failure:
+    """Proves everything before the size, or moves on to an earlier failure."""
+    queries: list[Query] = []
+    unsettled: list[Sizes] = []
+    deadline = judge.solver.deadline
+    for part in (part for wide in sizes.below(size) for part in wide.sliced()):
+        judge.solver.deadline = Deadline.after(min(deadline.left, _SECONDS_FOR_SMALLER_SIZES))
+        outcome = _attempt(judge, part)
+        judge.solver.deadline = deadline
+        if isinstance(outcome, Size):
+            return _smallest(judge, sizes, outcome)
+        if isinstance(outcome, Proof):
+            queries += outcome.queries
+        else:
+            unsettled.append(part)
+    try:
+        refutation = judge.refutation(size)
+    except Undecided:
+        refutation = None
+    queries += [refutation] if refutation else []
+    return Failure(size, judge.checked[size], tuple(queries), tuple(unsettled))

@@ -1,0 +1,207 @@
+"""Puts obligations to z3, for all the sizes that a model accepts, within a time limit."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import z3
+
+from pipeproof.core.expr import (
+    FALSE,
+    TRUE,
+    Expr,
+    all_of,
+    call_key,
+    defined,
+    evaluate,
+    number,
+    substitute,
+    subterms,
+    variables_of,
+)
+from pipeproof.core.findings import Size
+from pipeproof.core.limits import MAX_RANKS
+from pipeproof.core.model import PP, RANK, Rule
+from pipeproof.prove.encoding import encode
+from pipeproof.prove.sizes import DIMENSIONS, Sizes
+
+Z3_RELEASE = f"z3 {z3.get_version_string()}"
+
+
+class Undecided(Exception):
+    """The solver ran out of time, or gave up."""
+
+
+@dataclass(frozen=True)
+class Obligation:
+    name: str
+    premise: Expr
+    goal: Expr
+
+
+@dataclass(frozen=True)
+class Query:
+    """An obligation as it was put to the solver. `unsat` means that it holds."""
+
+    name: str
+    logic: str
+    body: str
+    status: str
+
+    @property
+    def script(self) -> str:
+        comment = " ".join(self.name.split())
+        head = f"; {comment}\n(set-logic {self.logic})\n(set-info :status {self.status})\n"
+        return f"{head}{self.body}(check-sat)\n"
+
+
+class Values(dict[str, int]):
+    """A variable that the solver left open may be anything."""
+
+    def __missing__(self, name: str) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Answer:
+    query: Query
+    counterexample: Values | None = None
+
+    @property
+    def size(self) -> Size | None:
+        values = self.counterexample
+        return None if values is None else Size(*(values[name] for name in DIMENSIONS))
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float
+
+    @classmethod
+    def after(cls, seconds: float) -> "Deadline":
+        return cls(time.monotonic() + seconds)
+
+    @property
+    def left(self) -> float:
+        return self.at - time.monotonic()
+
+    def share(self, part: float) -> "Deadline":
+        return Deadline.after(self.left * part)
+
+    def require_time(self) -> None:
+        if self.left <= 0:
+            raise Undecided("the time limit was reached")
+
+
+def is_satisfiable(solver: z3.Solver, deadline: Deadline) -> bool:
+    deadline.require_time()
+    solver.set("timeout", max(1, int(deadline.left * 1000)))
+    result = solver.check()
+    if result == z3.unknown:
+        reason = solver.reason_unknown()
+        if "keyboard" in reason or (reason == "canceled" and deadline.left > 0.1):
+            raise KeyboardInterrupt  # z3 takes the signal for itself
+        raise Undecided("the time limit was reached" if deadline.left < 0.1 else "z3 gave up")
+    return bool(result == z3.sat)
+
+
+class Solver:
+    def __init__(self, rules: Sequence[Rule], deadline: Deadline) -> None:
+        self.deadline = deadline
+        self._accepts = all_of(defined(rule.holds).implies(rule.holds) for rule in rules)
+        # The rules hold on every rank. Assuming them on a few is sound, and needs no quantifier.
+        self._ranks = [number(0), PP - 1, RANK - 1, RANK, RANK + 1]
+        self._context = z3.Context()
+
+    def ask(self, obligation: Obligation, sizes: Sizes, also: Expr = TRUE) -> Answer:
+        """Whether the obligation holds for these sizes, or values for which it does not."""
+        while True:
+            failure = all_of([sizes.condition, also, obligation.premise, ~obligation.goal])
+            failure = substitute(failure & self._accepted(), sizes.fixed)
+            answer = self._solve(obligation.name, failure)
+            if answer.counterexample is None:
+                return answer
+            answer.counterexample.update(sizes.fixed)
+            if not self._learn_refusal(answer.counterexample):
+                return answer
+
+    def prove(self, obligations: Iterable[Obligation], sizes: Sizes) -> list[Query] | None:
+        """The queries that prove them all, or None if one does not hold."""
+        queries = []
+        for obligation in obligations:
+            answer = self.ask(obligation, sizes)
+            if answer.counterexample is not None:
+                return None
+            queries.append(answer.query)
+        return queries
+
+    def refute(self, obligations: Iterable[Obligation], sizes: Sizes) -> Query | None:
+        """The query of the first one that does not hold."""
+        answers = (self.ask(obligation, sizes) for obligation in obligations)
+        return next((answer.query for answer in answers if answer.query.status == "sat"), None)
+
+    def smallest_violation(self, obligations: Iterable[Obligation], sizes: Sizes) -> Size | None:
+        """Every obligation holds at every accepted size before the one returned."""
+        best: Size | None = None
+        for obligation in obligations:
+            for part in sizes.below(best) if best else [sizes]:
+                if size := self.ask(obligation, part).size:
+                    best = self._shrink(obligation, part, size)
+                    break
+        return best
+
+    def smallest_accepted(self, sizes: Sizes) -> Size | None:
+        return self.smallest_violation([Obligation("no size is accepted", TRUE, FALSE)], sizes)
+
+    def _shrink(self, obligation: Obligation, sizes: Sizes, size: Size) -> Size:
+        for name in DIMENSIONS:
+            least = low = sizes.spans[name][0]
+            while low < (high := getattr(size, name)):
+                middle = min((low + high) // 2, 2 * low)  # the answer is usually small
+                if smaller := self.ask(obligation, sizes.within(name, least, middle)).size:
+                    size = smaller
+                else:
+                    low = middle + 1
+            sizes = sizes.within(name, low, low)
+        return size
+
+    def _accepted(self) -> Expr:
+        if "rank" not in variables_of(self._accepts):
+            return self._accepts
+        return all_of(
+            ((rank >= 0) & (rank < PP)).implies(substitute(self._accepts, {"rank": rank}))
+            for rank in self._ranks
+        )
+
+    def _learn_refusal(self, values: Mapping[str, int]) -> bool:
+        """If some rank refuses the counterexample's size, assume the rules there from now on."""
+        unknown = any(node.op == "call" for node in subterms(self._accepts))
+        if unknown or "rank" not in variables_of(self._accepts):
+            return False
+        for rank in range(min(values["pp"], MAX_RANKS)):
+            if not evaluate(self._accepts, {**values, "rank": rank}):
+                self._ranks += [number(rank), PP - (values["pp"] - rank)]
+                return True
+        return False
+
+    def _solve(self, name: str, failure: Expr) -> Answer:
+        encoding = encode(failure)
+        for logic, body in (("QF_LIA", encoding.linear), ("QF_NIA", encoding.exact)):
+            if body is None:
+                break
+            make = z3.SimpleSolver if logic == "QF_LIA" else z3.Solver
+            solver = make(ctx=self._context)
+            solver.from_string(body)
+            if not is_satisfiable(solver, self.deadline):
+                return Answer(Query(name, logic, body, "unsat"))
+            values = self._read(solver.model(), encoding.names)
+            if evaluate(failure, values):  # it may not, where products were taken for unknowns
+                return Answer(Query(name, logic, body, "sat"), values)
+        raise Undecided("z3 gave a counterexample that is none")
+
+    def _read(self, model: z3.ModelRef, names: Mapping[Expr, str]) -> Values:
+        values = Values()
+        for expr, name in sorted(names.items(), key=lambda item: item[0].depth):
+            value = model.eval(z3.Int(name, self._context), model_completion=True).as_long()
+            values[call_key(expr, values) if expr.op == "call" else name] = value
+        return values

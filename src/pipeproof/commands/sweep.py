@@ -32,7 +32,7 @@ _RANGE = re.compile(r"([0-9]{1,9})(?:\s*\.\.\s*([0-9]{1,9})(?:\s*:\s*([0-9]{1,9}
 
 @dataclass(frozen=True)
 class SweepPoint:
-    """`refused` is a clean refusal. One that leaves other ranks waiting is `faulty`."""
+    """`refused` is a clean refusal. A crash, or one that leaves ranks waiting, is `faulty`."""
 
     size: Size
     outcome: Outcome
@@ -136,7 +136,7 @@ def judge(subject: str, settings: Settings) -> SweepPoint:
 def _outcome(result: CheckResult) -> Outcome:
     if result.verdict != "fault":
         return "safe" if result.verdict == "ok" else "unknown"
-    clean = all(fault.kind == "refused" and not fault.ranks for fault in result.faults)
+    clean = all(fault.kind == "refused" and not fault.steps for fault in result.faults)
     return "refused" if clean else "faulty"
 
 

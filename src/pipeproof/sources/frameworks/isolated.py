@@ -56,6 +56,7 @@ class IsolatedPackage:
                 return builtins.__import__(wanted, globals, locals, fromlist, level)
             return self.module(full if fromlist else self._folder.name)
 
+        module.__file__ = str(path)
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_here}
         sys.modules[module.__name__] = module  # dataclasses look a class's module up
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))

@@ -23,7 +23,14 @@ _SCHEDULES = "megatron.core.pipeline_parallel.schedules"
 _P2P = "megatron.core.pipeline_parallel.p2p_communication"
 _CONFIG = "megatron.core.model_parallel_config"
 _GROUPS = "megatron.core.process_groups_config"
-_REAL = (_SCHEDULES, _P2P, _CONFIG, _GROUPS, "megatron.core.pipeline_parallel.utils")
+_REAL = (
+    _SCHEDULES,
+    _P2P,
+    _CONFIG,
+    _GROUPS,
+    "megatron.core.pipeline_parallel.utils",
+    "megatron.core.tensor_parallel.gtp_parallel_layout",  # since 0.20
+)
 _SWITCHES = {
     "batch_p2p_comm": True,
     "batch_p2p_sync": True,
@@ -65,7 +72,7 @@ def _package() -> tuple[str, IsolatedPackage]:
     }
     package = IsolatedPackage(folder, release, _REAL, stand_ins)
     with quietly():
-        for name in _REAL:
+        for name in (_SCHEDULES, _P2P, _CONFIG, _GROUPS):
             package.module(name)
     return release, package
 

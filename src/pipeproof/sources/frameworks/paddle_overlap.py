@@ -17,7 +17,8 @@ def overlap_backward_with_forward(scheduler: Any) -> dict[str, list[Kind]]:
     import paddle
 
     scheduler._in_pir_mode = False  # only the older IR has the switch
-    with getattr(paddle.pir_utils, "OldIrGuard", nullcontext)():
+    older_ir = getattr(paddle.pir_utils, "OldIrGuard", nullcontext)
+    with older_ir(), paddle.base.framework._dygraph_guard(None):
         cut = scheduler._backward_forward_overlap(_stage_program(paddle), _stage_program(paddle))
     contents = {}
     for (receive, compute, send), names, pieces in zip(_PHASES, cut[::2], cut[1::2], strict=True):
@@ -35,11 +36,11 @@ def _stage_program(paddle: Any) -> Any:
     layer = ("gelu", "gelu", "gelu", "c_allreduce_sum")
     value = block.create_var(name="input", shape=[1], dtype="float32")
     attributes = {"out_shape": [1], "dtype": value.dtype, "peer": 0}
-    block.append_op("recv_v2", outputs={"Out": value}, attrs=attributes)
+    block.append_op(type="recv_v2", outputs={"Out": value}, attrs=attributes)
     for number, op_type in enumerate(layer * _LAYERS + layer[:-1]):
         result = block.create_var(name=f"value{number}", shape=[1], dtype="float32")
-        op = block.append_op(op_type, inputs={"X": value}, outputs={"Out": result})
+        op = block.append_op(type=op_type, inputs={"X": value}, outputs={"Out": result})
         op.dist_attr.execution_stream = "default"
         value = result
-    block.append_op("send_v2", inputs={"X": value}, attrs={"peer": 0})
+    block.append_op(type="send_v2", inputs={"X": value}, attrs={"peer": 0})
     return program

@@ -46,9 +46,9 @@ def load(schedule: str) -> FrameworkSchedule:
     cls = base._REGISTERED_PASSES.get(f"pipeline_scheduler_{schedule}")
     if cls is None:
         raise InputError(f"{release} has no {schedule} pass")
-    # Since 3.0, 1F1B puts all its transfers on one stream, which is what `nccl-eager` does.
-    one_stream = schedule == "1F1B" and hasattr(cls, "_overlap_send_recv")
+    # Since 3.0 transfers always overlap, and 1F1B's share one stream, as on `nccl-eager`.
     overlaps = hasattr(cls, "_partial_pir_programs")
+    one_stream = schedule == "1F1B" and overlaps
     return FrameworkSchedule(
         f"paddle:{schedule}",
         release,
@@ -77,6 +77,8 @@ class _Subject:
                 scheduler.set_attr(name, value)
             if switches.get("enable_backward_forward_overlap"):
                 pieces[rank] = overlap_backward_with_forward(scheduler)
+            if self.schedule == "ZBVPP":
+                _assume_no_memory_use(scheduler, size)
             return [(job.type(), job.micro_batch_id()) for job in scheduler._create_job_list()]
 
         jobs = on_each_rank(self.release, size, jobs_of)
@@ -105,6 +107,13 @@ class _Subject:
                 "2.6.2 and 3.0.0 have"
             )
         return switches
+
+
+def _assume_no_memory_use(scheduler: Any, size: Size) -> None:
+    """What ZBVPP does itself, while it splits a program, when it is given no memory limit."""
+    usage = {f"{job}{chunk}": 0 for job in _WHOLE_JOBS for chunk in range(size.chunks)}
+    scheduler.program_mem_usages = scheduler.program_max_mem_usages = [usage] * size.pp
+    scheduler.base_memory = [0] * size.pp
 
 
 def plan_of_jobs(

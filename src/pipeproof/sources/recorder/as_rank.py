@@ -63,7 +63,7 @@ def as_rank(tape: Tape, ranks: int) -> Iterator[None]:
         # A rank may run several times, and must send the same integers each time.
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(0)
-        stack.enter_context(_OnCpu())
+        stack.enter_context(OnCpu())
         yield
 
 
@@ -102,7 +102,9 @@ def _nothing(*_arguments: object, **_named: object) -> None:
     return None
 
 
-class _OnCpu(TorchFunctionMode):
+class OnCpu(TorchFunctionMode):
+    """Puts on the CPU every tensor that is asked for on a GPU."""
+
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:

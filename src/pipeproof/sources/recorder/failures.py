@@ -7,7 +7,7 @@ from traceback import walk_tb
 from types import CodeType
 
 from pipeproof.core.errors import InputError, Refused
-from pipeproof.core.findings import Fault, Place, Size
+from pipeproof.core.findings import Fault, Place, Size, Step
 from pipeproof.sources.recorder.places import place_of
 
 _OBJECTIONS = (AssertionError, ValueError, RuntimeError)
@@ -17,7 +17,7 @@ _LONGEST_MESSAGE = 400
 def refusal(
     who: str, size: Size, errors: Mapping[int, BaseException], *, midway: bool = False
 ) -> Refused:
-    """The finding when some ranks raise. Its `ranks` are empty only for a clean refusal.
+    """The finding when some ranks raise. It has `steps` unless the refusal is clean.
 
     That is one which the code makes on purpose, on every rank, and not `midway` through its work.
     """
@@ -31,15 +31,13 @@ def refusal(
         message = f"{who} refuses this size on {_listed(ranks)} only: {describe(error)}"
     else:
         message = f"{who} refuses this size: {describe(error)}"
-    notes = []
-    if others:
-        start = "starts the step, and waits" if len(others) == 1 else "start the step, and wait"
-        notes.append(f"{_listed(others).capitalize()} {start} for the rest for ever.")
-    involved = ranks if crashed or others else ()
     place = raised_at(error)
-    return Refused(
-        Fault("refused", message, place=place, size=size, ranks=involved, notes=tuple(notes))
-    )
+    steps = []
+    if crashed or others:
+        steps.append(Step((crashed or ranks)[0], f"raises {type(error).__name__}", place=place))
+    if others:
+        steps.append(Step(others[0], "starts the step", "and is left waiting."))
+    return Refused(Fault("refused", message, tuple(steps), None if steps else place, size, ranks))
 
 
 def users_error(error: BaseException, theirs: Callable[[CodeType], bool], when: str) -> InputError:

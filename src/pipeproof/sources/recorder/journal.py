@@ -13,7 +13,7 @@ from pipeproof.core.operations import MAIN, WORLD, OpType
 MAX_CALLS = 1_000_000  # on one rank; it ends a loop that never would
 
 _SENT_BY = {Kind.F: Kind.SEND_F, Kind.B: Kind.SEND_B, Kind.I: Kind.SEND_B}
-_FEEDS = {Kind.F: Kind.RECV_F, Kind.B: Kind.RECV_B, Kind.I: Kind.RECV_B}
+FEEDS = {Kind.F: Kind.RECV_F, Kind.B: Kind.RECV_B, Kind.I: Kind.RECV_B}
 
 
 @dataclass(frozen=True)
@@ -168,23 +168,25 @@ class Journal:
         self, what: Action | str, position: int, got: Message, place: Place | None
     ) -> None:
         self._require_arrived(str(what), position, got, place)
-        if not isinstance(what, Action) or what.kind not in _FEEDS:
+        if not isinstance(what, Action) or what.kind not in FEEDS:
             return
         if got.action is None:
-            got.action = Action(_FEEDS[what.kind], what.stage, what.microbatch)
+            got.action = Action(FEEDS[what.kind], what.stage, what.microbatch)
         elif (got.action.stage, got.action.microbatch) != (what.stage, what.microbatch):
-            raise self._fault(f"{what} reads a buffer that still holds {got.action.message}", place)
+            raise self.incomplete(
+                f"{what} reads a buffer that still holds {got.action.message}", place
+            )
 
     def _require_arrived(self, reader: str, position: int, got: Message, at: Place | None) -> None:
         receive = self.calls[position]
         if receive.stream != MAIN and self._waited.get(receive.stream, -1) < position:
             where = f" at {receive.place}" if receive.place else ""
-            raise self._fault(
+            raise self.incomplete(
                 f"{reader} reads the buffer of the receive from rank {got.peer}{where}, "
                 "which nothing has waited for",
                 at,
             )
 
-    def _fault(self, cause: str, place: Place | None) -> Refused:
+    def incomplete(self, cause: str, place: Place | None) -> Refused:
         message = f"on rank {self.rank}, {cause}"
         return Refused(Fault("incomplete", message, place=place, ranks=(self.rank,)))

@@ -1,0 +1,39 @@
+"""Other releases of a framework than the installed one, each in a folder of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# Megatron 0.19 is the last with the two-rank swap. Paddle 2.6.2 and 3.0.0 have passes and switches
+# that later releases have lost. Their further needs follow each.
+OTHER_RELEASES = {
+    "megatron-core==0.19.2": ("megatron", ()),
+    "megatron-core==0.21.0": ("megatron", ()),
+    "paddlepaddle==2.6.2": ("paddle", ("astor", "decorator")),
+    "paddlepaddle==3.0.0": ("paddle", ("astor", "decorator")),
+}
+
+
+def output_under(requirement, module, *arguments):
+    """What `python -m module` prints with that release in front of the installed one."""
+    folder = ROOT / "build" / "releases" / requirement.replace("==", "-")
+    if not folder.exists():
+        draft = folder.with_name(f"{folder.name}.partial")
+        # Megatron's wheels are tagged for 3.12, but the files that are needed are plain Python.
+        tag = ["--python-version", "3.12"] if requirement.startswith("megatron") else []
+        install = ["install", "-q", "--no-deps", "--no-compile", "--upgrade", "--only-binary=:all:"]
+        wanted = [requirement, *OTHER_RELEASES[requirement][1]]
+        pip = [sys.executable, "-m", "pip", *install, *tag, "--target", draft, *wanted]
+        subprocess.run(pip, check=True)
+        draft.rename(folder)
+    return subprocess.run(
+        [sys.executable, "-m", module, *arguments],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(folder)},
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+    ).stdout

@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -29,7 +29,7 @@ MAX_FORMULA_DEPTH = 64
 MAX_CONSTANT = 10**12
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"}
-_COMPARISONS = {
+_COMPARISONS: Mapping[type, Callable[[Expr, Expr], Expr]] = {
     ast.Lt: Expr.__lt__,
     ast.LtE: Expr.__le__,
     ast.Gt: Expr.__gt__,

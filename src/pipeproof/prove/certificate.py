@@ -74,7 +74,8 @@ def write_certificate(path: Path, certificate: Certificate) -> None:
         ]
         labels.setdefault(",\n".join(lines), []).append(label)
     entries = ",\n".join(
-        f'    {{\n      "proves": {json.dumps(proves)},\n      "ranking": {{\n{lines}\n      }}\n    }}'
+        f'    {{\n      "proves": {json.dumps(proves)},\n'
+        f'      "ranking": {{\n{lines}\n      }}\n    }}'
         for lines, proves in labels.items()
     )
     write_text(path, f'{{\n  "format": "{FORMAT}",\n  "rankings": [\n{entries}\n  ]\n}}\n')

@@ -1,6 +1,7 @@
 """Decides one claim: a proof, or the smallest size that fails, or how far the search got."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pipeproof.core.errors import InputError, Refused, Unconfirmed
@@ -12,7 +13,9 @@ from pipeproof.prove.solver import Deadline, Query, Solver, Undecided
 
 _MOST_LISTED_SIZES = 200
 _LARGEST_EXAMPLE = 100_000  # activations
-_SECONDS_FOR_SMALLER_SIZES = 15.0
+# Of the time that is left:
+_SHARE_TO_VERIFY = 0.75
+_SHARE_FOR_SMALLER_SIZES = 0.5
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,10 @@ def decide(judge: Judge, sizes: Sizes, example: Size) -> Proof | Failure | Open:
 
 
 def _attempt(judge: Judge, sizes: Sizes) -> Proof | Size | Open:
-    try:
+    with suppress(Undecided), judge.solver.at_most(judge.solver.deadline.left * _SHARE_TO_VERIFY):
         if proof := judge.verify(sizes):
             return proof
+    try:
         listed = sizes.listed(_MOST_LISTED_SIZES)
         for size in listed or sizes.small():
             judge.solver.deadline.require_time()
@@ -106,20 +110,15 @@ def _smallest(judge: Judge, sizes: Sizes, size: Size) -> Failure:
     """Proves everything before the size, or moves on to an earlier failure."""
     queries: list[Query] = []
     unsettled: list[Sizes] = []
-    deadline = judge.solver.deadline
     for part in (part for wide in sizes.below(size) for part in wide.sliced()):
-        judge.solver.deadline = Deadline.after(min(deadline.left, _SECONDS_FOR_SMALLER_SIZES))
-        outcome = _attempt(judge, part)
-        judge.solver.deadline = deadline
+        with judge.solver.at_most(judge.solver.deadline.left * _SHARE_FOR_SMALLER_SIZES):
+            outcome = _attempt(judge, part)
         if isinstance(outcome, Size):
             return _smallest(judge, sizes, outcome)
         if isinstance(outcome, Proof):
             queries += outcome.queries
         else:
             unsettled.append(part)
-    try:
-        refutation = judge.refutation(size)
-    except Undecided:
-        refutation = None
-    queries += [refutation] if refutation else []
+    with suppress(Undecided):
+        queries += filter(None, [judge.refutation(size)])
     return Failure(size, judge.checked[size], tuple(queries), tuple(unsettled))

@@ -9,7 +9,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import combinations, permutations
 
-from pipeproof.core.errors import InputError
 from pipeproof.core.expr import DIVISIONS, Expr, subterms
 
 Monomial = tuple[str, ...]  # sorted names; () is the constant 1
@@ -19,6 +18,10 @@ MAX_DEGREE = 6
 MAX_MONOMIALS = 2_000
 MAX_PRODUCT_FACTS = 6_000
 _CONNECTIVES = {"==": "=", "<": "<", "<=": "<=", "and": "and", "or": "or", "not": "not"}
+
+
+class TooLarge(Exception):
+    """The condition is beyond what is put to a solver."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,8 @@ def _sum(left: Polynomial, right: Polynomial, factor: int = 1) -> Polynomial:
 def _product(left: Polynomial, right: Polynomial) -> Polynomial:
     degree = sum(max(map(len, side), default=0) for side in (left, right))
     if degree > MAX_DEGREE or len(left) * len(right) > MAX_MONOMIALS:
-        raise InputError(
-            f"a formula multiplies out to more than {MAX_DEGREE} factors or {MAX_MONOMIALS:,} "
-            "terms, which is beyond the limit for proofs"
+        raise TooLarge(
+            f"a formula multiplies out beyond {MAX_DEGREE} factors or {MAX_MONOMIALS:,} terms"
         )
     total: Polynomial = {}
     for monomial, coefficient in left.items():

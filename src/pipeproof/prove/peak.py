@@ -133,8 +133,9 @@ def _never_above(tracks: Sequence[_Track], bound: Expr) -> Iterator[Obligation]:
 
 
 def _reached(tracks: Sequence[_Track], bound: Expr) -> list[Obligation]:
-    """Any one of these will do: the bound is reached at one likely moment, or at one of them all."""
-    premises, goals = [], []
+    """Any one will do: the bound is reached at one likely moment, or at some one of them."""
+    premises: list[Expr] = []
+    goals: list[Expr] = []
     for track in sorted(tracks, key=lambda track: track.forwards):
         for position in (track.length - 1, bound - 1) if track.forwards else (number(0),):
             tag = f"moment{len(goals)}"

@@ -20,7 +20,8 @@ _FACTORS_WITH_CHUNKS = {CHUNKS * PP: range(3), CHUNKS * MICROBATCHES: range(2)}
 def guess_peak(model: Model) -> Expr | None:
     """The least of a few linear formulas, such that it gives the peaks at all small sizes."""
     factors = {**({} if model.chunks else _FACTORS_WITH_CHUNKS), **_FACTORS}
-    rows, peaks = [], []
+    rows: list[list[int]] = []
+    peaks: list[int] = []
     for size in Sizes.fixing(None, None, model.chunks).small():
         try:
             peaks += measured_peaks(model, size)[0]

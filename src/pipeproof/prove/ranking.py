@@ -67,7 +67,7 @@ def _runs_back(action: AnyAction) -> bool:
 
 
 def with_transfers(ranking: Ranking) -> Ranking:
-    """Puts each receive just before its consumer, and each buffered send just after its producer."""
+    """Puts a receive just before its consumer, and a buffered send just after its producer."""
     return {
         prefix + family: (*levels, number(last))
         for family, levels in ranking.items()

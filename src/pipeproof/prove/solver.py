@@ -1,7 +1,8 @@
 """Puts obligations to z3, for all the sizes that a model accepts, within a time limit."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import z3
@@ -22,9 +23,10 @@ from pipeproof.core.expr import (
 from pipeproof.core.findings import Size
 from pipeproof.core.limits import MAX_RANKS
 from pipeproof.core.model import PP, RANK, Rule
-from pipeproof.prove.encoding import encode
+from pipeproof.prove.encoding import TooLarge, encode
 from pipeproof.prove.sizes import DIMENSIONS, Sizes
 
+MAX_OBLIGATION_NODES = 300_000
 Z3_RELEASE = f"z3 {z3.get_version_string()}"
 
 
@@ -113,10 +115,22 @@ class Solver:
         self._ranks = [number(0), PP - 1, RANK - 1, RANK, RANK + 1]
         self._context = z3.Context()
 
+    @contextmanager
+    def at_most(self, seconds: float) -> Iterator[None]:
+        """A tighter time limit for a while, so that some time is left for what follows."""
+        outer = self.deadline
+        self.deadline = Deadline.after(min(seconds, outer.left))
+        try:
+            yield
+        finally:
+            self.deadline = outer
+
     def ask(self, obligation: Obligation, sizes: Sizes, also: Expr = TRUE) -> Answer:
         """Whether the obligation holds for these sizes, or values for which it does not."""
         while True:
             failure = all_of([sizes.condition, also, obligation.premise, ~obligation.goal])
+            if failure.nodes > MAX_OBLIGATION_NODES:
+                raise Undecided(f"an obligation has more than {MAX_OBLIGATION_NODES:,} terms")
             failure = substitute(failure & self._accepted(), sizes.fixed)
             answer = self._solve(obligation.name, failure)
             if answer.counterexample is None:
@@ -185,7 +199,10 @@ class Solver:
         return False
 
     def _solve(self, name: str, failure: Expr) -> Answer:
-        encoding = encode(failure)
+        try:
+            encoding = encode(failure)
+        except TooLarge as error:
+            raise Undecided(str(error)) from None
         for logic, body in (("QF_LIA", encoding.linear), ("QF_NIA", encoding.exact)):
             if body is None:
                 break

@@ -60,15 +60,15 @@ def concluded(
             theorem, verdict="ok", basis=basis, obligations=count, evidence=tuple(evidence)
         )
     if isinstance(outcome, Failure):
-        note = _how_small(outcome, judge.model)
+        notes = _how_small(outcome, judge.model)
         faults = tuple(_at_size(fault, outcome.size, judge.model) for fault in outcome.faults)
         return replace(
             theorem,
             verdict="fault",
             basis=Basis.CHECKED,
             obligations=len(outcome.queries),
-            evidence=(note,),
-            faults=tuple(replace(fault, notes=(*fault.notes, note)) for fault in faults),
+            evidence=notes,
+            faults=tuple(replace(fault, notes=(*fault.notes, *notes)) for fault in faults),
         )
     evidence = [f"Neither proved nor refuted: {outcome.reason}."]
     if judge.out_of_reach:
@@ -89,14 +89,14 @@ def _at_size(fault: Fault, size: Size, model: Model) -> Fault:
     return replace(fault, size=size, place=fault.place or model.place)
 
 
-def _how_small(failure: Failure, model: Model) -> str:
+def _how_small(failure: Failure, model: Model) -> tuple[str, ...]:
     if not failure.unsettled:
         return (
-            f"{failure.size} is the smallest size that fails: every accepted size before it, by "
-            "pp, then micro-batches, then chunks, is proved or checked."
+            f"The smallest size that fails is {failure.size}.",
+            "Every accepted size before it (by pp, micro-batches, chunks) is proved or checked.",
         )
     parts = "; ".join(scope_of(model, part) for part in failure.unsettled)
-    return f"{failure.size} is the smallest size found to fail. Not ruled out: {parts}."
+    return f"The smallest size found to fail is {failure.size}.", f"Not ruled out: {parts}."
 
 
 def _checked_text(checked: Sequence[Size]) -> str:

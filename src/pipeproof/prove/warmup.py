@@ -94,7 +94,7 @@ def is_needed(comms: str, machine: Machine, fall: int | None, deadline: Deadline
 
 
 def _cycle(edges: Sequence[Edge], given: Expr, steps: Sequence[_Step]) -> Iterator[Obligation]:
-    """Each step is an edge of the derived graph, and ends at the event where the next one starts."""
+    """Each step is an edge of the derived graph, and ends where the next one starts."""
     by_name = {edge.name: edge for edge in edges}
     placed = [
         (by_name.get(name), {"rank": rank, "a.microbatch": first, "b.microbatch": then})

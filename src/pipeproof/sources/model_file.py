@@ -48,7 +48,8 @@ def _built_in(name: str) -> Model:
     return replace(_read(model_path(name)), place=None)
 
 
-def _read(path: Path) -> Model:
+def run_model_file(path: Path) -> ModuleType:
+    """Executes the file. Whatever goes wrong in it is an InputError with its line."""
     file = str(path)
     text = read_text(path, MAX_SPEC_BYTES)
     module = ModuleType(_MODULE)
@@ -65,15 +66,20 @@ def _read(path: Path) -> Model:
         raise InputError("a model file must not exit", _line_of(error, file)) from None
     except Exception as error:
         raise InputError(f"{type(error).__name__}: {error}", _line_of(error, file)) from None
+    return module
+
+
+def _read(path: Path) -> Model:
+    module = run_model_file(path)
     model = vars(module).get("model")
     if not isinstance(model, Model):
         raise InputError(
             "it defines no model; end it with `model = warmup_model(...)` or "
             "`model = slot_model(...)`, both from pipeproof.model",
-            Place(file),
+            Place(str(path)),
         )
     about = str(module.__doc__ or "").strip().partition("\n")[0]
-    return replace(model, about=about, place=Place(file))
+    return replace(model, about=about, place=Place(str(path)))
 
 
 @contextmanager

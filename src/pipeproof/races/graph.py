@@ -84,7 +84,7 @@ class RankGraph:
         return all(a == b or self.ancestors[b] >> a & 1 for a, b in pairwise(ops))
 
 
-def rank_graphs(program: Program) -> list[RankGraph]:
+def rank_graphs(program: Program, order: Order | None = None) -> list[RankGraph]:
     starts, ranks = program.rank_start.tolist(), program.rank.tolist()
     waits: list[list[int]] = [[] for _ in range(len(program))]
     firsts, thens = data_waits(program)
@@ -96,7 +96,7 @@ def rank_graphs(program: Program) -> list[RankGraph]:
         for stream, comm in zip(program.stream.tolist(), program.comm.tolist(), strict=True)
     ]
     return [
-        RankGraph(program.order, low, waits[low:high], lanes[low:high])
+        RankGraph(order or program.order, low, waits[low:high], lanes[low:high])
         for low, high in pairwise(starts)
     ]
 

@@ -1,0 +1,168 @@
+"""`repair`: add the dependencies that make a graph program safe, or those of a given pass."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+
+from pipeproof.core.errors import InputError
+from pipeproof.core.files import write_text
+from pipeproof.core.findings import Place
+from pipeproof.core.op_lists import NOP, OpList
+from pipeproof.core.program import Program
+from pipeproof.core.settings import Settings
+from pipeproof.lower.lowering import lower
+from pipeproof.races.decide import decide
+from pipeproof.races.graph import ancestors_by, rank_graphs
+from pipeproof.races.memory import MAX_SECONDS, worst_memory
+from pipeproof.races.result import Decision
+from pipeproof.repair.cost import critical_path_of, savings
+from pipeproof.repair.minimal import Edge, mend, with_edges
+from pipeproof.repair.result import Dependency, RepairResult
+from pipeproof.repair.rules import Insertion, insertions, with_insertions
+from pipeproof.sources.paddle_files import read_op_lists, write_op_lists
+from pipeproof.sources.paddle_ops import nop_rows, program_of
+from pipeproof.sources.pass_file import load_pass
+from pipeproof.sources.program_file import program_text
+from pipeproof.sources.subjects import load_subject
+
+
+def repair(
+    subject: str, settings: Settings, rules: str | None = None, *, output: Path | None = None
+) -> RepairResult:
+    """`output` is a program file if it ends in .json, and otherwise a folder for op lists."""
+    source = load_subject(subject)
+    if not isinstance(source, Program):
+        raise InputError(
+            f"{subject} is a schedule, which runs in listed order, so no dependency can mend it; "
+            "`repair` takes a program file or a folder of Paddle op lists"
+        )
+    program = lower(source, subject, settings).program
+    if rules is not None:
+        return _by_rules(subject, program, settings, rules, output)
+    if output and not _is_program_file(output):
+        raise InputError(
+            "the repaired program is a program file, so its name must end in .json",
+            Place(str(output)),
+        )
+    return _minimally(subject, program, settings, output)
+
+
+def _is_program_file(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def _minimally(
+    subject: str, program: Program, settings: Settings, output: Path | None
+) -> RepairResult:
+    mended = mend(program, settings.solver_seconds)
+    edges = list(mended.reasons)
+    unsure = "kept, though the time ran out before it was shown to be needed"
+    added = [
+        _dependency(program, edge, reason or unsure, needed=True if reason else None)
+        for edge, reason in mended.reasons.items()
+    ]
+    each_without = (with_edges(program, (e for e in edges if e != edge)) for edge in edges)
+    result = _result(
+        subject, program, mended.program, mended.decision, added, each_without, settings
+    )
+    if result.faults and not result.critical_path_before:
+        note = "No dependency can mend it: one only adds waits, and the listed order stays allowed."
+        result = replace(result, notes=(*result.notes, note))
+    if output and result.verdict != "ok":
+        return replace(result, notes=(*result.notes, f"Nothing was written to {output}."))
+    if output:
+        write_text(output, program_text(mended.program))
+    return replace(result, output=str(output) if output else None)
+
+
+def _by_rules(
+    subject: str, program: Program, settings: Settings, rules: str, output: Path | None
+) -> RepairResult:
+    model = load_pass(rules)
+    if not Path(subject).is_dir():
+        raise InputError(
+            f"--rules goes by the types and scopes in a folder of Paddle op lists, and {subject} "
+            "has none; leave it out to get the dependencies that this program needs"
+        )
+    lists = read_op_lists(Path(subject))
+    found = [insertions(model, op_list) for op_list in lists]
+
+    def changed(left_out: Insertion | None = None) -> list[OpList]:
+        kept = ([one for one in rank if one is not left_out] for rank in found)
+        return list(map(with_insertions, lists, kept))
+
+    def as_program(op_lists: Sequence[OpList]) -> Program:
+        return replace(program_of(op_lists), order=program.order, buffer=program.buffer)
+
+    added = []
+    for rank, graph in enumerate(rank_graphs(program)):
+        ancestors = ancestors_by(graph.waits) if found[rank] else []
+        for one in found[rank]:
+            implied = bool(ancestors[one.target] >> one.source & 1)
+            dependency = _dependency(program, Edge(rank, one.source, one.target), one.rule.why)
+            if one.rule.side == "after":
+                dependency = replace(dependency, then_operation=f"a {NOP} after it")
+            added.append(replace(dependency, rule=one.rule.name, implied=implied))
+    after = changed()
+    repaired = as_program(after)
+    decision = decide(repaired, settings.solver_seconds)
+    each_without = (as_program(changed(one)) for rank in found for one in rank)
+    result = _result(subject, program, repaired, decision, added, each_without, settings)
+    notes = list(result.notes)
+    if not any(map(model.applies, lists)):
+        notes.append(f"The pass {model.name} does not apply to this program.")
+    if decision.overtakings:
+        notes.append("The pass alone is not enough under this order; leave out --rules to mend it.")
+    if output and _is_program_file(output):
+        write_text(output, program_text(repaired))
+    elif output:
+        write_op_lists(output, after)
+    return replace(result, rules=rules, notes=tuple(notes), output=str(output) if output else None)
+
+
+def _dependency(program: Program, edge: Edge, why: str, needed: bool | None = None) -> Dependency:
+    start = int(program.rank_start[edge.rank])
+    first, then = program.op(start + edge.first), program.op(start + edge.then)
+    return Dependency(
+        edge.rank,
+        edge.first,
+        edge.then,
+        str(first),
+        str(then),
+        why,
+        needed=needed,
+        place=then.place,
+    )
+
+
+def _result(
+    subject: str,
+    before: Program,
+    after: Program,
+    decision: Decision,
+    added: Sequence[Dependency],
+    each_without: Iterable[Program],
+    settings: Settings,
+) -> RepairResult:
+    result = RepairResult(
+        decision.verdict,
+        decision.faults,
+        subject,
+        before.order,
+        tuple(added),
+        critical_path_before=critical_path_of(before, nop_rows(before)),
+        critical_path_after=critical_path_of(after, nop_rows(after)),
+        notes=decision.notes,
+    )
+    if not before.variable_bytes:
+        return result
+    seconds = min(settings.solver_seconds, MAX_SECONDS)
+    memory = worst_memory(after, seconds)
+    saved = savings(memory, zip((one.rank for one in added), each_without, strict=True), seconds)
+    return replace(
+        result,
+        added=tuple(replace(one, saves_bytes=size) for one, size in zip_longest(added, saved)),
+        memory_before=worst_memory(before, seconds) if added else memory,
+        memory_after=memory,
+    )

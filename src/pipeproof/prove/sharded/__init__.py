@@ -1,0 +1,1 @@
+"""What a dependency pass does and does not guarantee on a sharded training step."""

@@ -1,0 +1,95 @@
+"""Queries written as SMT-LIB text, which z3 reads far faster than Python can build terms.
+
+Every name in a query is made from numbers, so no text from a user's file reaches the solver.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import z3
+
+
+class GaveUp(Exception):
+    """The solver reached its time limit, or the program is beyond what it is asked."""
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
+
+    @property
+    def left(self) -> float:
+        return max(self._end - time.monotonic(), 0.0)
+
+
+class Query:
+    def __init__(self) -> None:
+        self._declared: dict[str, str] = {}
+        self._facts: list[str] = []
+
+    def flag(self, name: str) -> str:
+        self._declared[name] = "Bool"
+        return name
+
+    def number(self, name: str) -> str:
+        self._declared[name] = "Int"
+        return name
+
+    def require(self, *alternatives: str) -> None:
+        self._facts.append(f"(assert {any_of(alternatives)})")
+
+    def text(self) -> str:
+        names = (f"(declare-const {name} {sort})" for name, sort in self._declared.items())
+        return "\n".join([*names, *self._facts])
+
+    def solve(self, deadline: Deadline) -> dict[str, int] | None:
+        """Values that satisfy the query, or None if there are none. Raises GaveUp."""
+        solver = z3.SimpleSolver()
+        solver.from_string(self.text())
+        return values_of(solver, deadline)
+
+
+def values_of(solver: z3.Solver | z3.Optimize, deadline: Deadline) -> dict[str, int] | None:
+    milliseconds = int(deadline.left * 1000)
+    if milliseconds:
+        solver.set("timeout", milliseconds)
+        answer = solver.check()
+        if answer == z3.unsat:
+            return None
+        if answer == z3.sat:
+            model = solver.model()
+            return Counter({name.name(): _as_int(model[name]) for name in model.decls()})
+        if "interrupted" in solver.reason_unknown():  # z3 takes Ctrl-C for itself
+            raise KeyboardInterrupt
+    raise GaveUp(f"z3 gave no answer within {deadline.seconds:g} s; raise --solver-seconds")
+
+
+def _as_int(value: z3.ExprRef) -> int:
+    return int(value.as_long() if z3.is_int_value(value) else z3.is_true(value))
+
+
+def no(term: str) -> str:
+    return f"(not {term})"
+
+
+def any_of(terms: Iterable[str]) -> str:
+    return f"(or false {' '.join(terms)})"
+
+
+def all_of(terms: Iterable[str]) -> str:
+    return f"(and true {' '.join(terms)})"
+
+
+def total(weighted: Iterable[tuple[str, int]]) -> str:
+    """The sum of the weights whose condition holds."""
+    return f"(+ 0 0 {' '.join(f'(ite {term} {weight} 0)' for term, weight in weighted)})"
+
+
+def count(terms: Iterable[str]) -> str:
+    return total(Counter(terms).items())
+
+
+def at_most_one(terms: Iterable[str]) -> str:
+    return f"((_ at-most 1) false {' '.join(terms)})"

@@ -16,9 +16,9 @@ def peak_activations(program: Program, stage_bytes: Floats | None = None) -> tup
     Compute runs in listed order, so no timing changes this.
     """
     change = by_kind(program.actions.kind, {Kind.F: 1, Kind.B: -1, Kind.W: -1})
-    if stage_bytes is not None:
-        change = change * stage_bytes.take(program.actions.stage)
+    size = 1 if stage_bytes is None else stage_bytes.take(program.actions.stage)
+    held = change * size
     bounds = program.rank_start.tolist()
     return tuple(
-        int(np.cumsum(change[begin:end]).max(initial=0)) for begin, end in pairwise(bounds)
+        int(np.cumsum(held[begin:end]).max(initial=0)) for begin, end in pairwise(bounds)
     )

@@ -5,6 +5,7 @@ code with the search that found the order. Event 2i is the start of operation i,
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def flaw_in(program: Program, order: Ints) -> str | None:
     time = np.full(events, -1, np.int32)
     time[order] = np.arange(events, dtype=np.int32)
     start, finish = time[0::2].copy(), time[1::2].copy()
-    rules = {
+    rules: dict[str, Callable[[], object]] = {
         "it does not hold every event": lambda: time.min(initial=0) >= 0,
         "an operation finishes before it starts": lambda: (start < finish).all(),
         "a stream is out of order": lambda: _queued(program, program.stream, start, finish),

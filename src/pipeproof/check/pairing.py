@@ -25,7 +25,8 @@ class Pairing:
 
 
 def pair(program: Program) -> Pairing:
-    return Pairing(*_pair_transfers(program), *_pair_collectives(program))
+    partner, awaited, number = _pair_transfers(program)
+    return Pairing(partner, awaited, number, *_pair_collectives(program))
 
 
 def _pair_transfers(program: Program) -> tuple[Ints, Ints, Ints]:

@@ -22,7 +22,8 @@ def critical_path(program: Program, durations: Floats | None = None) -> float:
 def boundaries(program: Program) -> Ints:
     """For each transfer of a schedule, the lower of the two stages that it joins."""
     actions = program.transfers.actions
-    return np.maximum(actions.stage - by_kind(actions.kind, {Kind.RECV_F: 1, Kind.SEND_B: 1}), 0)
+    lower = actions.stage - by_kind(actions.kind, {Kind.RECV_F: 1, Kind.SEND_B: 1})
+    return lower.clip(0)
 
 
 def durations_from(program: Program, costs: Costs, stages: int) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ from pipeproof.core.actions import Kind
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError, Refused, Unconfirmed
 from pipeproof.core.findings import Fault
+from pipeproof.core.framework import FrameworkSchedule
 from pipeproof.core.limits import MAX_TIMELINE_OPERATIONS, require_at_most
 from pipeproof.core.model import Model
 from pipeproof.core.modes import Modes
@@ -79,13 +80,13 @@ def check(
 
 
 def _refused(source: Source, subject: str, settings: Settings, refusal: Refused) -> CheckResult:
-    assert hasattr(source, "default_chunks")  # only what is made for a size can refuse one
+    assert isinstance(source, Model | FrameworkSchedule)  # nothing else is made for a size
     size = size_for(subject, settings, source.default_chunks)
     return CheckResult(
         "fault",
         (refusal.fault,),
         subject,
-        release=getattr(source, "release", None),
+        release=source.release if isinstance(source, FrameworkSchedule) else None,
         size=size,
         comms=settings.comms or (source.default_comms if isinstance(source, Model) else None),
         machine=settings.machine,

@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest -n auto --dist loadgroup
+
+.PHONY: gate test lint conformance gpu bench mutants setup
+
+gate: $(VENV)/.run
+	$(BIN)/pipeproof gate
+
+test: setup
+	$(PYTEST) tests
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A framework that is missing is a failure here. 1 is all of them, with their older releases.
+FRAMEWORKS ?= 1
+conformance: setup
+	PIPEPROOF_REQUIRE_FRAMEWORKS=$(FRAMEWORKS) $(PYTEST) conformance -m "not gpu"
+
+gpu: $(VENV)/.dev
+	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else \
+	"No GPU found: torch sees no CUDA device, so the NCCL tests did not run.")'
+	$(BIN)/pytest conformance/gpu -m gpu -rs
+
+BENCHMARKS ?= check prove races modes gate pages
+bench: setup
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+mutants: setup
+	$(BIN)/python -m benchmarks.mutants
+
+setup: $(VENV)/.dev $(VENV)/.frameworks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[run]'
+	touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch $@ $(VENV)/.run
+
+# Only the schedule code of Megatron and DeepSpeed is loaded, so their dependencies stay out.
+$(VENV)/.frameworks: $(VENV)/.dev
+	$(INSTALL) paddlepaddle
+	$(INSTALL) --no-deps megatron-core
+	DS_BUILD_OPS=0 $(INSTALL) --no-deps --no-build-isolation deepspeed
+	touch $@

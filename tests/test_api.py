@@ -1,0 +1,56 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from pipeproof import api
+from tests.building import DATA
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_examples_in_the_docs():
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)
+    assert len(examples) == 2
+    for example in examples:
+        exec(example, {})
+
+
+def test_a_path_is_a_subject_and_a_result_is_data():
+    result = api.check(DATA / "paddle/VPP_4_2_8.csv", timeline=True)
+    assert json.loads(api.to_json(result))["peak_activations"] == [11, 9, 7, 5]
+    assert "VPP_4_2_8.csv" in api.to_html(result)
+
+
+def test_wrong_input_raises():
+    with pytest.raises(api.InputError, match="did you mean 'nccl'"):
+        api.check("1f1b", pp=2, microbatches=2, machine="ncl")
+
+
+def test_prove_refutes_a_peak_that_is_one_too_low():
+    result = api.prove("eager-1f1b", peak_at_most="2 * (pp - rank) - 2")
+    assert [fault.kind for fault in result.faults] == ["memory"]
+
+
+def test_repair_writes_a_safe_program(tmp_path):
+    result = api.repair(DATA / "programs/flag-sync-races.json", output=tmp_path / "safe.json")
+    assert (len(result.added), api.check(tmp_path / "safe.json").verdict) == (1, "ok")
+
+
+def test_diff_compare_and_export():
+    assert api.diff("1f1b", "eager-1f1b", pp=4, microbatches=[8]).verdict == "fault"
+    assert api.compare(pp=2, microbatches=4, chunks=2).verdict == "ok"
+    assert "0F0" in api.export("fthenb", pp=2, microbatches=2).csv
+
+
+def test_gate(tmp_path):
+    claim = 'holds = "deadlock-free"\ncomms = "adjacent"\nsizes = { pp = [2], microbatches = [2] }'
+    for model, verdict in (("fthenb", "ok"), ("1f1b", "fault")):
+        (tmp_path / "spec.toml").write_text(f'subject = "{model}"\n[[claim]]\n{claim}\n')
+        assert api.gate(tmp_path, cache=None).verdict == verdict
+
+
+def test_run():
+    result = api.run("1f1b", pp=2, microbatches=2, training=api.Training(steps=1))
+    assert result.verdict == "ok"

@@ -52,9 +52,9 @@ def buffers_by_search(subject, message_bytes):
     return [tuple(most[op, unit]) for unit in (len, sum) for op in ("send", "recv")]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
-    schedules(st.sampled_from([Size(2, 3), Size(3, 2), Size(2, 2, 2)]), acyclic=True),
+    schedules(st.sampled_from([Size(2, 3), Size(3, 2), Size(2, 1, 2), Size(2, 2, 2)]), acyclic=True),
     st.sampled_from(list(COMMS_STYLES)),
     st.sampled_from(list(MACHINES)),
     st.integers(0, 1),

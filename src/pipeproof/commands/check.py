@@ -9,6 +9,7 @@ from pipeproof.check.listed import check_listed
 from pipeproof.check.result import CheckResult, Timeline
 from pipeproof.check.schedule import faults_of
 from pipeproof.check.timing import durations_from, event_times, timeline_of, timing_of
+from pipeproof.check.wording import counted
 from pipeproof.commands.remedies import remedies_for
 from pipeproof.core.actions import Kind
 from pipeproof.core.costs import Costs
@@ -68,9 +69,7 @@ def check(
     except Unconfirmed as error:
         return replace(result, verdict="unknown", notes=(f"Not confirmed: {error}.",))
     if program.variable_bytes:
-        from pipeproof.races.memory import worst_memory
-
-        result = replace(result, variable_memory=worst_memory(program, settings.solver_seconds))
+        result = _with_variable_memory(result, program, settings.solver_seconds)
     if details is None:
         details = len(program) <= DETAILED_OPERATIONS or costs.asks_for_details
     result = _with_figures(result, graph, costs, details)
@@ -112,7 +111,19 @@ def _in_any_order(result: CheckResult, program: Program, settings: Settings) -> 
     from pipeproof.races.decide import decide
 
     decision = decide(program, settings.solver_seconds)
-    return replace(result, verdict=decision.verdict, faults=decision.faults, notes=decision.notes)
+    notes = decision.notes
+    if decision.overtakings:
+        notes += ("It is safe as listed, so `pipeproof repair` can add the dependencies it lacks.",)
+    return replace(result, verdict=decision.verdict, faults=decision.faults, notes=notes)
+
+
+def _with_variable_memory(result: CheckResult, program: Program, seconds: float) -> CheckResult:
+    from pipeproof.races.memory import worst_memory
+
+    notes = result.notes
+    if unsized := set(program.accesses.names) - set(program.variable_bytes):
+        notes += (f"The memory leaves out {counted(len(unsized), 'variable')} with no size.",)
+    return replace(result, variable_memory=worst_memory(program, seconds), notes=notes)
 
 
 def _with_modes(result: CheckResult, lowered: Lowered, modes: Modes) -> tuple[CheckResult, Program]:

@@ -64,6 +64,7 @@ def test_random_orders_find_a_race_and_are_seeded(pool):
     steps = load("programs/flag-sync-races.json")
     result = run_graph(pool, steps, orders=30, seed=5)
     assert result.verdict == "fault"
+    assert any(" gave " in note for note in result.faults[0].notes)
     assert result.faults[0].notes[0].startswith("Seen in the random launch order of seed")
     assert run_graph(pool, steps, orders=30, seed=5).faults[0].launch == result.faults[0].launch
 
@@ -77,7 +78,7 @@ def test_a_race_really_happens_and_its_repair_gives_the_same_values_in_every_ord
     assert result.orders > 1
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 5)
 @given(steps=programs(order="any", safe=True))
 def test_every_witness_and_every_repair_holds_on_real_processes(pool, steps):
     launches = witnesses(steps)

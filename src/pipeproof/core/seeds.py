@@ -4,7 +4,7 @@ A mask is drawn at its global shape and then sliced, so no rank enters its key.
 """
 
 from hashlib import blake2b
-from typing import TypeVar
+from typing import Any
 
 from pipeproof.core.errors import InputError
 
@@ -13,13 +13,11 @@ MAX_STEPS = 2**12
 MAX_MICROBATCHES = 2**10  # of one step, over all data-parallel replicas
 MAX_LAYERS = 2**10  # places in the model that draw a mask
 
-Number = TypeVar("Number")
 
-
-def key_formula(origin: Number, step: Number, microbatch: Number, layer: Number) -> Number:
+def key_formula(origin: Any, step: Any, microbatch: Any, layer: Any) -> Any:
     """Evaluates on ints, for `run`, and on z3 terms, for the proof that keys never collide."""
-    index = (step * MAX_MICROBATCHES + microbatch) * MAX_LAYERS + layer  # type: ignore[operator]
-    return (origin + index) % GENERATOR_SEEDS  # type: ignore[no-any-return]
+    index = (step * MAX_MICROBATCHES + microbatch) * MAX_LAYERS + layer
+    return (origin + index) % GENERATOR_SEEDS
 
 
 def origin_of(base_seed: int, name: str = "") -> int:
@@ -33,7 +31,7 @@ def mask_key(base_seed: int, step: int, microbatch: int, layer: int, name: str =
     if min(step, microbatch, layer) < 0:
         raise InputError("a mask's step, micro-batch and layer count from 0")
     require_distinct_keys(step + 1, microbatch + 1, layer + 1)
-    return key_formula(origin_of(base_seed, name), step, microbatch, layer)
+    return int(key_formula(origin_of(base_seed, name), step, microbatch, layer))
 
 
 def require_distinct_keys(steps: int, microbatches: int, layers: int = 1) -> None:

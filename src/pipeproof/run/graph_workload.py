@@ -53,32 +53,31 @@ class GraphWorkload:
     def receive(self, op: Op, tensors: Sequence[torch.Tensor]) -> None:
         self._arrive(op, tensors[0], _number(op.peer, op.data))
 
-    def signature(self, op: Op) -> str:
-        return str(SPEC)
+    def signature(self, op: Op) -> None:
+        return None
 
     def collective(self, op: Op, group: ProcessGroup) -> None:
-        """A kind is free text. One that names no other reduction and no root is a plain sum."""
-        members, kind = self._program.members_of(op.comm), op.kind.lower()
+        """Gathers, and then reduces on its own: so partners of different kinds really mix."""
+        members = sorted(self._program.members_of(op.comm))
+        own = self._contribution(op)
+        parts = [torch.empty_like(own) for _ in members]
+        dist.all_gather(parts, own, group)
+        # A kind is free text. One that names no other reduction and no root is a plain sum.
+        kind = op.kind.lower()
         named = _ROOT.search(kind)
         root = int(named[1]) if named and int(named[1]) in members else None
-        firsts = {member: _number(member, op.data) for member in members}
-        reduction, right = dist.ReduceOp.SUM, sum(firsts.values())
-        if "max" in kind:
-            reduction, right = dist.ReduceOp.MAX, max(firsts.values())
-        elif "min" in kind:
-            reduction, right = dist.ReduceOp.MIN, min(firsts.values())
-        value = self._contribution(op)
+        firsts = [_number(member, op.data) for member in members]
         if "broadcast" in kind:
-            root = min(members) if root is None else root
-            dist.broadcast(value, root, group)
-            right = firsts[root]
-        elif root is None:
-            dist.all_reduce(value, reduction, group)
+            source = 0 if root is None else members.index(root)
+            self._arrive(op, parts[source], firsts[source])
+        elif root not in (None, self._rank):
+            return
+        elif "max" in kind:
+            self._arrive(op, torch.stack(parts).amax(0), max(firsts))
+        elif "min" in kind:
+            self._arrive(op, torch.stack(parts).amin(0), min(firsts))
         else:
-            dist.reduce(value, root, reduction, group)
-            if root != self._rank:
-                return
-        self._arrive(op, value, right)
+            self._arrive(op, torch.stack(parts).sum(0), sum(firsts))
 
     def values(self) -> dict[str, list[int]]:
         """Every variable at the end, and all that arrived."""

@@ -23,7 +23,6 @@ from pipeproof.run.engine.watch import Vitals
 from pipeproof.run.graph_workload import GraphWorkload
 
 BUFFERED_BYTES = 256
-REDUCTIONS = {"SUM": torch.sum, "MAX": torch.amax, "MIN": torch.amin}
 
 here = threading.local()  # .rank, and .stream inside an operation
 
@@ -101,18 +100,14 @@ class Communicator:
             source.done = target.done = True
         return post
 
-    def combine(self, rank, number, how, tensor):
+    def gather(self, rank, number, tensor, outputs):
         with self.changed:
             parts = self.rounds[number]
-            parts[rank] = how, tensor.clone()
+            parts[rank] = tensor.clone()
             self.changed.notify_all()
-            self.changed.wait_for(
-                lambda: self.aborted or [h for h, _ in parts.values()] == [how] * len(self.members)
-            )
-            if not self.aborted and how[0] == "broadcast":
-                tensor.copy_(parts[how[1]][1])
-            elif not self.aborted:
-                tensor.copy_(REDUCTIONS[how[0]](torch.stack([t for _, t in parts.values()]), 0))
+            self.changed.wait_for(lambda: self.aborted or len(parts) == len(self.members))
+            for output, member in zip(outputs, sorted(parts), strict=False):
+                output.copy_(parts[member])
 
     def abort(self):
         with self.changed:
@@ -127,10 +122,10 @@ class Group:
         self.machine, self.communicator, self.rank = machine, communicator, rank
         self.collectives = 0
 
-    def collective(self, how, tensor):
+    def gather(self, tensor, outputs=()):
         self.collectives += 1
         number = self.collectives
-        self.launch(lambda: self.communicator.combine(self.rank, number, how, tensor))
+        self.launch(lambda: self.communicator.gather(self.rank, number, tensor, outputs))
 
     def batch(self, parts):
         assert self.collectives, "a group's first batch would need every member"
@@ -189,12 +184,8 @@ class Machine:
             dist: {
                 "P2POp": lambda op, tensor, peer, group: (group, (op is dist.isend, tensor, peer)),
                 "batch_isend_irecv": lambda ops: ops[0][0].batch([part for _, part in ops]) or [],
-                "all_reduce": lambda tensor, op=dist.ReduceOp.SUM, group=None: group.collective(
-                    (op.name,), tensor
-                ),
-                "broadcast": lambda tensor, root, group: group.collective(
-                    ("broadcast", root), tensor
-                ),
+                "all_reduce": lambda zeros, group: group.gather(zeros),
+                "all_gather": lambda outputs, tensor, group: group.gather(tensor, outputs),
             },
             nccl_link: {
                 "_stream": lambda device, number: self.streams[device.index][number],

@@ -95,6 +95,12 @@ def test_a_collective_of_different_sizes_is_a_fault_and_no_abort(pool):
     assert arrived == {}
 
 
+def test_a_collective_is_not_entered_with_a_partner_of_another_kind(pool):
+    steps = program([collective("g")], [collective("g", "broadcast")])
+    execution, arrived = pool.run(jobs.deliver, steps, [{"g": [torch.ones(2)]}] * 2)[0]
+    assert (kinds(execution.faults), arrived) == ({"mispaired"}, {})
+
+
 def test_a_collective_covers_only_its_communicator(pool):
     op = collective("g", comm="outer")
     steps = program([op], [], [op], members={"outer": (2, 0)})
@@ -117,7 +123,9 @@ def test_a_deadlock_names_the_blocked_operation_of_each_rank(pool):
         (1, 0, "send b to rank 2"),
         (2, 0, "send c to rank 0"),
     ]
-    assert "rank 1 has not started its receive number 1" in fault.steps[0].reason
+    assert (
+        "rank 1's 1st receive on communicator world, which has not started" in fault.steps[0].reason
+    )
     assert [len(entries) for entries in execution.issued] == [2, 1, 1]
 
 
@@ -155,7 +163,7 @@ def test_many_mispairings_are_cut_short(pool):
     steps = program([send(1, x) for x in labels], [recv(0, x) for x in labels[1:] + labels[:1]])
     faults = execute(pool, steps).faults
     assert (len(faults), kinds(faults)) == (10, {"mispaired"})
-    assert faults[-1].notes == ("5 more are not shown.",)
+    assert faults[-1].notes == ("5 further mispairings not shown.",)
 
 
 def test_groups_are_renewed_once_too_many_are_kept(pool):

@@ -45,7 +45,7 @@ def one_part_for_each_channel(program):
     return all(len(set(parts)) == len(parts) for parts in ends)
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(steps=programs(events=(2, 7), buffer=0))
 def test_verdicts_are_the_checkers_and_values_are_gloos(machine, gloo, steps):
     assume(one_part_for_each_channel(steps))

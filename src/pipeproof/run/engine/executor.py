@@ -79,7 +79,7 @@ class Executor:
     def _collective(self, position: int, op: Op, workload: Workload) -> None:
         signature = workload.signature(op)
         self._issued.append(
-            Issued(position, op.op, op.stream, op.comm, -1, op.data, op.kind, signature)
+            Issued(position, op.op, op.stream, op.comm, -1, op.data, op.kind, signature or "")
         )
         rank = self._ledger.rank
         turns = [
@@ -87,7 +87,9 @@ class Executor:
             for member in self._program.members_of(op.comm)
             if member != rank
         ]
-        group = self._link.meet(position, turns, repr((op.kind, signature)))
+        group = self._link.meet(
+            position, turns, "" if signature is None else repr((op.kind, signature))
+        )
         if group is not None and not self._ledger.halted:
             workload.collective(op, group)
 

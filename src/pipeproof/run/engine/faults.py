@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from pipeproof.check.wording import counted, ordinal
 from pipeproof.core.findings import Fault, Step
 from pipeproof.core.operations import Op
 from pipeproof.core.program import Program
@@ -31,7 +32,7 @@ def deadlock_fault(program: Program, snapshots: Sequence[Snapshot], notes: Seque
     finished = sum(snapshot.finished for snapshot in snapshots)
     return Fault(
         "deadlock",
-        f"the run hung after {finished:,} of {len(program):,} operations, blocked in these",
+        f"the run hung after {finished:,} of {counted(len(program), 'operation')}",
         tuple(steps),
         ranks=tuple(sorted({step.rank for step in steps})),
         notes=tuple(notes),
@@ -55,7 +56,8 @@ def pairing_faults(program: Program, log: Log, *, complete: bool) -> list[Fault]
             message,
             tuple(_step(program, party) for party in parties),
             ranks=tuple(sorted({party.rank for party in parties})),
-            notes=(f"{more:,} more are not shown.",) * (more > 0 and number == MOST_FAULTS),
+            notes=(f"{counted(more, 'further mispairing')} not shown.",)
+            * (more > 0 and number == MOST_FAULTS),
         )
         for number, (message, parties) in enumerate(found[:MOST_FAULTS], 1)
     ]
@@ -106,10 +108,10 @@ def _mismatch(parties: Sequence[_Party]) -> str | None:
 def _reason(op: Op, turn: Turn, snapshots: Sequence[Snapshot]) -> str:
     peer = turn.end.peer
     partner = {"send": "receive", "recv": "send", "collective": "collective"}[turn.end.role]
-    lacks = "has not started" if snapshots[peer].unfinished else "finished without"
+    state = "which has not started" if snapshots[peer].unfinished else "which it ended without"
     return (
-        f"blocks stream {op.stream}: rank {peer} {lacks} its {partner} "
-        f"number {turn.number + 1} on communicator {op.comm}"
+        f"holds stream {op.stream} for rank {peer}'s {ordinal(turn.number)} {partner} "
+        f"on communicator {op.comm}, {state}"
     )
 
 

@@ -24,6 +24,12 @@ from pipeproof.run.engine.execution import WorkerError
 
 WORKER_MODULE = "pipeproof.run.engine.worker"
 STANDARD_ERROR = 2
+# Neither a pool of threads nor CUDA survives a fork, so the server must start neither.
+FORK_SAFE_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +60,7 @@ class ForkServer:
                 stdin=subprocess.DEVNULL,
                 stdout=STANDARD_ERROR,  # what a user's model prints must stay out of --json
                 start_new_session=True,
-                # A thread pool that exists before a fork is broken after it.
-                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env={**os.environ, **FORK_SAFE_ENVIRONMENT},
             )
         self._requests = Connection(os.dup(self._socket.fileno()))
         self._lock = threading.Lock()
@@ -127,50 +132,73 @@ def shared_server() -> ForkServer:
 
 
 def serve() -> NoReturn:
-    caller = socket.socket(fileno=int(sys.argv[1]))
-    requests = Connection(os.dup(caller.fileno()))
-    workers: set[int] = set()
+    server = _Server(socket.socket(fileno=int(sys.argv[1])))
+    with suppress(EOFError, OSError):
+        while True:
+            request, argument = server.requests.recv()
+            try:
+                answer = getattr(server, request)(argument)
+            except Exception as error:
+                answer = WorkerError(f"cannot start the workers: {type(error).__name__}: {error}")
+            server.requests.send(answer)
+    server.end(list(server.workers))
+    os._exit(0)
 
-    def fork(environment: dict[str, str]) -> int:
-        _, descriptors, _, _ = socket.recv_fds(caller, 1, 8)
+
+class _Server:
+    def __init__(self, caller: socket.socket) -> None:
+        self._caller = caller
+        self.requests = Connection(os.dup(caller.fileno()))
+        self.workers: dict[int, Ending | None] = {}
+
+    def preload(self, modules: Sequence[str]) -> None:
+        import_module(WORKER_MODULE)
+        if import_module("torch").cuda.is_available():
+            return  # an import may start CUDA, which no process forked after that can use
+        for module in modules:
+            with suppress(Exception):  # the job that needs it will say what is wrong
+                import_module(module)
+
+    def fork(self, environment: dict[str, str]) -> int:
+        _, descriptors, _, _ = socket.recv_fds(self._caller, 1, 8)
         try:
             worker = os.fork()
             if worker == 0:
-                caller.close()
-                requests.close()
+                self._caller.close()
+                self.requests.close()
                 _become_worker(environment, descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+        self.workers[worker] = None
         os.setpgid(worker, worker)  # so that what the worker starts can be killed with it
-        workers.add(worker)
         return worker
 
-    def end(some: Sequence[int]) -> None:
-        for worker in some:
+    def endings(self, workers: Sequence[int]) -> list[Ending | None]:
+        for worker in self._unreaped(workers):
+            changed, status = os.waitpid(worker, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            if not changed:
+                continue
+            if os.WIFCONTINUED(status):
+                self.workers[worker] = None
+            elif os.WIFSTOPPED(status):
+                self.workers[worker] = Ending(True, -os.WSTOPSIG(status))
+            else:
+                self.workers[worker] = Ending(False, os.waitstatus_to_exitcode(status))
+                _kill(worker)  # its children, and now: its id may soon be another's
+        return [self.workers[worker] for worker in workers]
+
+    def end(self, workers: Sequence[int]) -> None:
+        unreaped = self._unreaped(workers)
+        for worker in unreaped:
             _kill(worker)
-        for worker in some:
+        for worker in unreaped:
             os.waitpid(worker, 0)
-            workers.remove(worker)
+        for worker in workers:
+            del self.workers[worker]
 
-    handlers: dict[str, Any] = {"preload": _preload, "fork": fork, "endings": _endings, "end": end}
-    with suppress(EOFError, OSError):
-        while True:
-            request, argument = requests.recv()
-            try:
-                answer = handlers[request](argument)
-            except Exception as error:
-                answer = WorkerError(f"cannot start the workers: {type(error).__name__}: {error}")
-            requests.send(answer)
-    end(list(workers))
-    os._exit(0)
-
-
-def _preload(modules: Sequence[str]) -> None:
-    import_module(WORKER_MODULE)
-    for module in modules:
-        with suppress(Exception):  # the job that needs it will say what is wrong
-            import_module(module)
+    def _unreaped(self, workers: Sequence[int]) -> list[int]:
+        return [w for w in workers if (ending := self.workers[w]) is None or ending.stopped]
 
 
 def _become_worker(environment: dict[str, str], descriptors: Sequence[int]) -> NoReturn:
@@ -181,19 +209,6 @@ def _become_worker(environment: dict[str, str], descriptors: Sequence[int]) -> N
     except BaseException:
         traceback.print_exc()
     os._exit(1)
-
-
-def _endings(workers: Sequence[int]) -> list[Ending | None]:
-    # Not reaped yet: a worker's id cannot pass to another process before `end`.
-    flags = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT
-    return [
-        state
-        and Ending(
-            state.si_code == os.CLD_STOPPED,
-            state.si_status if state.si_code == os.CLD_EXITED else -state.si_status,
-        )
-        for state in (os.waitid(os.P_PID, worker, flags) for worker in workers)
-    ]
 
 
 def _kill(worker: int) -> None:

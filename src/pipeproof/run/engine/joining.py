@@ -5,6 +5,7 @@ import socket
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from pipeproof.core.errors import InputError
 from pipeproof.run.engine.execution import Backend, Platform
@@ -24,7 +25,7 @@ SHARED_GPU_ENVIRONMENT = {
 
 
 def join(
-    store: dist.Store,
+    store: Store,
     index: int,
     size: int,
     local_index: int,

@@ -85,7 +85,7 @@ class NcclLink:
         self._finishes[position] = stream.record_event()
 
     def has_finished(self, position: int) -> bool:
-        return bool(self._finishes[position].query())
+        return bool(self._finishes[position].query())  # type: ignore[no-untyped-call]
 
     def share(self, tensors: Sequence[torch.Tensor]) -> None:
         for tensor in tensors:

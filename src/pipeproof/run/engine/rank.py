@@ -17,7 +17,7 @@ from pipeproof.run.engine.groups import Groups
 from pipeproof.run.engine.ledger import Ledger
 from pipeproof.run.engine.link import Link
 from pipeproof.run.engine.nccl_link import NcclLink
-from pipeproof.run.engine.stream_threads import StreamThreads, require_few_streams
+from pipeproof.run.engine.stream_threads import StreamThreads, require_runnable
 from pipeproof.run.engine.watch import Vitals
 from pipeproof.run.engine.workload import Workload
 
@@ -50,7 +50,7 @@ class Rank:
         """One pass in listed order. A rank beyond the program's has no workload."""
         if program.ranks > self.size:
             raise InputError(f"the program has {program.ranks} ranks, and the pool {self.size}")
-        require_few_streams(program)
+        require_runnable(program)
         rows = program.rank_start[self.index : self.index + 2].tolist()
         ops = [program.op(row) for row in range(*rows)] if self.index < program.ranks else []
         ledger = Ledger(self.index, ops)

@@ -10,6 +10,7 @@ import numpy as np
 from pipeproof.core.limits import require_at_most
 from pipeproof.core.program import Program
 
+MAX_OPERATIONS_TO_RUN = 1_000_000
 MAX_STREAMS = 256  # on one rank
 
 _Task = tuple[Callable[[], None], Future[None]]
@@ -54,5 +55,6 @@ def most_streams(program: Program) -> int:
     )
 
 
-def require_few_streams(program: Program) -> None:
+def require_runnable(program: Program) -> None:
+    require_at_most(len(program), MAX_OPERATIONS_TO_RUN, "the number of operations to run")
     require_at_most(most_streams(program), MAX_STREAMS, "the number of streams to run on one rank")

@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
+from torch.distributed.rendezvous import rendezvous
 
 from pipeproof.core.errors import InputError, Refused
 from pipeproof.run.engine.execution import Backend, Platform, WorkerError
@@ -22,9 +24,9 @@ from pipeproof.run.engine.failures import Failure, failure_of
 from pipeproof.run.engine.joining import join
 from pipeproof.run.engine.rank import Rank
 from pipeproof.run.engine.stream_threads import StreamThreads
-from pipeproof.run.engine.watch import PULSE_SECONDS, Vitals, Watch
+from pipeproof.run.engine.watch import JOIN_SECONDS, PULSE_SECONDS, Vitals, Watch
 
-JOIN_TIMEOUT = timedelta(minutes=10)
+STATUS_AFTER = {Refused: 1, InputError: 2, KeyboardInterrupt: 128 + signal.SIGINT}  # otherwise 3
 FAREWELL_SECONDS = 60.0
 FAREWELL_SECONDS_AFTER_FAILURE = 5.0
 
@@ -42,13 +44,13 @@ class TorchrunPool:
         self._vitals = Vitals()
         self._thread = StreamThreads()
         self._rank: Rank | None = None
-        self._failure: Failure | None = None
+        self._failure: BaseException | None = None
         try:
-            store, _, _ = next(dist.rendezvous("env://", timeout=JOIN_TIMEOUT))
+            store, _, _ = next(rendezvous("env://", timeout=timedelta(seconds=JOIN_SECONDS)))
             attempt = f"pipeproof/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
-            self._store = dist.PrefixStore(attempt, store)
+            self._store = PrefixStore(attempt, store)
             # A connection of its own: the other is taken while a rank waits for a key.
-            self._board = dist.PrefixStore(f"{attempt}/board", store.clone())
+            self._board = PrefixStore(f"{attempt}/board", store.clone())
         except (RuntimeError, ValueError) as error:
             raise failure_of(error, index) from None
         atexit.register(self._leave_together)
@@ -73,33 +75,39 @@ class TorchrunPool:
             self._vitals.advance("finished")
             return rank.gather(result)
 
-        return self._watched(do_and_share)
+        return self._watched(do_and_share, self.patience)
 
     def _joined(self) -> Rank:
         if self._rank is None:
             place = self._index, self.size, _number("LOCAL_RANK")
             self._rank = self._watched(
-                lambda: join(self._store, *place, self.backend, self._vitals)
+                lambda: join(self._store, *place, self.backend, self._vitals), JOIN_SECONDS
             )
         return self._rank
 
-    def _watched(self, task: Callable[[], Result]) -> Result:
+    def _watched(self, task: Callable[[], Result], patience: float) -> Result:
         if self._failure:
             raise self._failure
         self._vitals.advance("in its job")
         results: list[Result] = []
         outcome = self._thread.submit(0, lambda: results.append(task()))
-        watch = Watch(self.size, self.patience)
-        while not results:
-            wait([outcome], PULSE_SECONDS)
-            error = outcome.exception() if outcome.done() else None
-            own = failure_of(error, self._index) if error else None
-            try:
-                self._failure = None if results else self._first_failure(own, watch)
-            except RuntimeError:
-                self._failure = own or WorkerError("the connection to torchrun's store was lost")
-            if self._failure:
-                raise self._failure
+        watch = Watch(self.size, patience)
+        try:
+            while True:
+                wait([outcome], PULSE_SECONDS)
+                if results:
+                    break
+                error = outcome.exception() if outcome.done() else None
+                own = failure_of(error, self._index) if error else None
+                try:
+                    failure = self._first_failure(own, watch)
+                except RuntimeError:
+                    failure = own or WorkerError("the connection to torchrun's store was lost")
+                if failure:
+                    raise failure
+        except BaseException as error:
+            self._failure = error
+            raise
         return results[0]
 
     def _first_failure(self, own: Failure | None, watch: Watch) -> Failure | None:
@@ -133,7 +141,7 @@ class TorchrunPool:
                 left = self._board.add("left", 0)
         if self._failure:
             # Threads may be blocked in torch for good, and would abort an orderly exit.
-            os._exit({Refused: 1, InputError: 2}.get(type(self._failure), 3))
+            os._exit(STATUS_AFTER.get(type(self._failure), 3))
         if dist.is_initialized():
             dist.destroy_process_group()
 

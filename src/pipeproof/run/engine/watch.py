@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pipeproof.core.errors import InputError, quoted
 
 STALL_SECONDS = 60.0
+JOIN_SECONDS = 600.0  # nodes come up at different times, and CUDA is slow to start
 PULSE_SECONDS = 0.25
 WORKING_SHARE = 0.05  # of a core: a rank that uses more is computing, not waiting
 WORKING_PATIENCE = 10  # times as long is allowed while a rank computes

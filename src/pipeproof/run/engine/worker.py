@@ -31,7 +31,7 @@ def work(descriptor: int, listener: int | None = None) -> NoReturn:
         invitation: Invitation = parent.hear()
         loopback = "lo" if "lo" in dict(socket.if_nameindex()).values() else "lo0"
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-        store = dist.TCPStore(
+        store = dist.TCPStore(  # type: ignore[attr-defined]
             LOOPBACK,
             invitation.port,
             invitation.size,

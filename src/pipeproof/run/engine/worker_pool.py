@@ -1,5 +1,6 @@
 """A pool of our own workers, seen from the process that started them."""
 
+import errno
 import os
 import pickle
 import queue
@@ -7,8 +8,8 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 
 from pipeproof.run.engine.execution import Backend, Platform, WorkerError
 from pipeproof.run.engine.fork_server import ForkServer, shared_server
-from pipeproof.run.engine.watch import PULSE_SECONDS, Watch
+from pipeproof.run.engine.watch import JOIN_SECONDS, PULSE_SECONDS, Watch
 
 LOOPBACK = "127.0.0.1"
 STOPPED_SECONDS = 5.0  # a profiler may stop a worker for a moment
@@ -75,7 +76,8 @@ class WorkerPool:
         message = Job(pickle.dumps((job, arguments)), tuple(sys.path), Path.cwd())
         if not self._workers:
             self._start()
-        return self._exchange(message, progress)
+        with self._closing_on_failure():
+            return self._exchange(message, self._patience, progress)
 
     def close(self) -> None:
         workers, self._workers = self._workers, []
@@ -84,38 +86,41 @@ class WorkerPool:
         for worker in workers:
             worker.outbox.put(None)
 
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+                raise WorkerError(f"cannot start the workers: {error.strerror}") from None
+            raise
+
     def _start(self) -> Platform:
         self._server = shared_server()
         self._inbox = queue.SimpleQueue()
         self._server.preload(self._preload)
         # Left to itself, torch's store would listen on every interface.
-        with socket.create_server((LOOPBACK, 0)) as listener:
-            port = listener.getsockname()[1]
+        with self._closing_on_failure(), socket.create_server((LOOPBACK, 0)) as listener:
             for rank in range(self.size):
                 ours, theirs = Pipe()
                 with theirs:
                     files = [theirs.fileno(), listener.fileno()] if rank == 0 else [theirs.fileno()]
                     pid = self._server.fork(files)
                 self._workers.append(_Worker(rank, pid, ours, self._inbox))
-        platform: Platform
-        platform = self._exchange(Invitation(self.size, port, self._backend, self._threads))[0]
+            port = listener.getsockname()[1]
+            invitation = Invitation(self.size, port, self._backend, self._threads)
+            platform: Platform = self._exchange(invitation, JOIN_SECONDS, None)[0]
         self._platform = platform
         return platform
 
     def _exchange(
-        self, message: Invitation | Job, progress: Callable[[str], None] | None = None
+        self, message: Invitation | Job, patience: float, progress: Callable[[str], None] | None
     ) -> list[Any]:
-        try:
-            for worker in self._workers:
-                worker.outbox.put(message)
-            return self._collect(progress)
-        except BaseException:
-            self.close()
-            raise
-
-    def _collect(self, progress: Callable[[str], None] | None) -> list[Any]:
+        for worker in self._workers:
+            worker.outbox.put(message)
         results: dict[int, Any] = {}
-        watch = Watch(self.size, self._patience)
+        watch = Watch(self.size, patience)
         look_at = time.monotonic() + PULSE_SECONDS
         stopped_looks = 0
         while len(results) < self.size:
@@ -137,7 +142,7 @@ class WorkerPool:
                 look_at = time.monotonic() + PULSE_SECONDS
                 ending = self._ending(stopped_too=True)
                 stopped_looks = stopped_looks + 1 if ending else 0
-                if ending and stopped_looks * PULSE_SECONDS > min(STOPPED_SECONDS, self._patience):
+                if ending and stopped_looks * PULSE_SECONDS > min(STOPPED_SECONDS, patience):
                     raise ending
                 if (stall := watch.stall()) and not ending:
                     raise WorkerError(stall)

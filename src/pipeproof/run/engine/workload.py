@@ -48,8 +48,11 @@ class Workload(Protocol):
         One that does not fit what `expect` said is a fault, and zeros stand in for it.
         """
 
-    def signature(self, op: Op) -> str:
-        """What must be equal on all members for this collective to be safe, such as its shapes."""
+    def signature(self, op: Op) -> str | None:
+        """What must be equal on all members, besides the kind, for this collective to be safe.
+
+        Its shapes, for example. None says that every collective makes the very same call.
+        """
 
     def collective(self, op: Op, group: ProcessGroup) -> None:
         """Performs it. On gloo, members whose kinds or signatures differ are not let in."""

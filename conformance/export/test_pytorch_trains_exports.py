@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from conformance.export.random_schedules import random_csv
 from pipeproof.commands.export import export
 from pipeproof.core.settings import Settings
 from pipeproof.sources.model_file import BUILT_IN
@@ -32,6 +33,7 @@ SAFE = {
     "overlap cells": (str(DATA / "DualPipeV_3_2_6_compute_only.csv"), Settings(), None),
     "own transfers": (str(DATA / "DualPipeV_3_2_6_compute_comms.csv"), Settings(), FORMATS[1]),
 }
+RANDOM = {f"random {seed}": seed for seed in range(8)}
 
 
 def job_of(result, path, edit=str):
@@ -46,8 +48,11 @@ def without_reduce_grad(csv):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
-    jobs = {}
-    for number, (name, call) in enumerate(SAFE.items()):
+    calls, jobs = dict(SAFE), {}
+    for name, seed in RANDOM.items():
+        (folder / f"{name}.csv").write_text(random_csv(seed, RANKS))
+        calls[name] = (str(folder / f"{name}.csv"), Settings(), FORMATS[seed % 2])
+    for number, (name, call) in enumerate(calls.items()):
         result = export(*call)
         assert result.verdict == "ok", name
         jobs[name] = job_of(result, folder / f"{number}.csv")
@@ -67,7 +72,7 @@ def departures(pipelined, plain):
     return [k for k in plain if not torch.allclose(pipelined[k], plain[k], rtol=1e-10, atol=1e-13)]
 
 
-@pytest.mark.parametrize("name", [*SAFE, "REDUCE_GRAD put back"])
+@pytest.mark.parametrize("name", [*SAFE, *RANDOM, "REDUCE_GRAD put back"])
 def test_losses_gradients_and_weights_equal_the_plain_models(trained, name):
     _, pipelined, plain = trained[name]
     assert departures(pipelined, plain) == []

@@ -16,7 +16,7 @@ _LEGEND = {
     "I": "input gradient",
     "W": "weight gradient",
     "chunk": "paler: every other chunk of a rank",
-    "compute": "other compute",
+    "compute": "compute",
     "send": "send",
     "recv": "receive",
     "batch": "batch",

@@ -1,6 +1,7 @@
 // Draws only what is on screen, and at most one span for each pixel of a lane.
 
 const MOST_ARROWS = 1500;
+const LETTER_WIDTH = 6.7;
 const LOOK_COLOURS = { F: "forward", B: "backward", I: "backward", W: "weight" };
 const LOOK_SIGNS = { send: "s", recv: "r", batch: "⇄", collective: "◆", compute: "" };
 let colours = new Map();
@@ -81,7 +82,7 @@ function paintLook(pen, box, look, fate, secondChunk) {
   return look === "collective" ? name : "quiet";
 }
 
-function textsOf(span) {
+function textsOf(span, width) {
   const [look, label, microbatch] = [data.look[span], data.label[span], data.microbatch[span]];
   if (look in LOOK_COLOURS) {
     const short = [`${look}${microbatch}`, `${microbatch}`];
@@ -90,7 +91,8 @@ function textsOf(span) {
   const brief = label.replace(/ (to|from) rank \d+/g, "");
   const bare = brief.replace(/^batch \[(.*)\]$/, "$1");
   const signed = bare.replace(/\b(send|recv) /g, (_, verb) => `${LOOK_SIGNS[verb]} `);
-  return [label, bare, signed, LOOK_SIGNS[look]];
+  const room = Math.floor((width - 8) / LETTER_WIDTH) - 1;
+  return [label, bare, signed, room > 5 ? `${signed.slice(0, room)}…` : LOOK_SIGNS[look]];
 }
 
 // Keeps a box's middle, where its text goes, within the plot.
@@ -103,7 +105,7 @@ function paintSpan(pen, span, box) {
   pen.globalAlpha = view.lit && !view.lit.has(span) ? 0.22 : 1;
   const secondChunk = chunkOfStage.get(data.stage[span]) % 2 === 1;
   const ink = paintLook(pen, box, data.look[span], data.fate[span], secondChunk);
-  if (box.width >= 8) write(pen, box, textsOf(span), ink);
+  if (box.width >= 8) write(pen, box, textsOf(span, box.width), ink);
 }
 
 function paintLane(pen, lane, computes) {
@@ -268,7 +270,7 @@ function paintGutter(pen) {
 function gutterWidth() {
   const longest = lanes.reduce((most, lane) => Math.max(most, lane.stream.length), 0);
   const streams = view.rows === "streams" ? Math.min(longest, 18) + 1 : 0;
-  return Math.ceil((`rank ${lanes.at(-1).rank}`.length + streams) * 6.7) + 20;
+  return Math.ceil((`rank ${lanes.at(-1).rank}`.length + streams) * LETTER_WIDTH) + 20;
 }
 
 function paintTimeline(canvas) {

@@ -98,6 +98,7 @@ def _prove(question: Question) -> Finding:
         question.subject,
         question.settings,
         claims=(question.property,),
+        store=False,  # a gate writes nothing beside a subject
         peak_equals=question.equals,
         peak_at_most=None if question.at_most is None else str(question.at_most),
     )

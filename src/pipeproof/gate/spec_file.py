@@ -22,6 +22,7 @@ _TYPOGRAPHY = str.maketrans(
 # What a line that TOML rejects may look like, and the cause to name then.
 _CAUSES = (
     (r"^(<{7}|={7}|>{7})", "this is a merge conflict marker"),
+    (r"^\s*```", "remove the Markdown fence"),
     (r"\\", "write paths with /, since \\ starts an escape"),
     (r"^\s*[\w-]+\s*:", "write `key = value`, not `key: value`"),
     (r"=\s*(True|False|TRUE|FALSE)\b", "write true and false in lower case"),

@@ -61,8 +61,11 @@ def _reworded(cause: str) -> str:
 
 def _require_known_names(value: Any, shape: inspect.Type, path: KeyPath, place: Locate) -> None:
     if isinstance(shape, inspect.UnionType):
+        literals = [option for option in shape.types if isinstance(option, inspect.LiteralType)]
+        _require_one_of(value, [name for option in literals for name in option.values], path, place)
         for option in shape.types:
-            _require_known_names(value, option, path, place)
+            if option not in literals:
+                _require_known_names(value, option, path, place)
     elif isinstance(shape, inspect.Metadata):
         _require_one_of(value, (shape.extra_json_schema or {}).get("enum", ()), path, place)
         _require_known_names(value, shape.type, path, place)

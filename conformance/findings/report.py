@@ -83,7 +83,7 @@ def report(sweeps, findings, ranges):
         "",
         "Written by `python -m conformance.findings.report`. Every schedule was swept under every",
         f"setting of the switches that can move a transfer, over {spans['pp']} ranks,",
-        f"{spans['microbatches']} micro-batches and, where it has several, {spans['chunks']} chunks.",
+        f"{spans['microbatches']} micro-batches and, if it has several, {spans['chunks']} chunks.",
         "Nothing is said of other sizes. Only a run of the framework's own runtime confirms a",
         "finding. Those runs were on gloo, on a CPU; none was on NCCL.",
         "",

@@ -1,14 +1,7 @@
 """`check` over ranges of sizes."""
 
-import multiprocessing
-import os
 import re
-import signal
-import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -26,13 +19,12 @@ Progress = Callable[[int, int], None]  # sizes done, sizes in all
 Values = Sequence[int] | None  # None leaves the number to the settings, or to the subject
 
 MAX_SIZES = 100_000
-_SECONDS_WORTH_SHARING = 0.3
-_RANGE = re.compile(r"([0-9]{1,9})(?:\s*\.\.\s*([0-9]{1,9})(?:\s*:\s*([0-9]{1,9}))?)?")
+_RANGE = re.compile(r"([0-9]{1,30})(?:\s*\.\.\s*([0-9]{1,30})(?:\s*:\s*([0-9]{1,30}))?)?")
 
 
 @dataclass(frozen=True)
 class SweepPoint:
-    """`refused` is a clean refusal. A crash, or one that leaves ranks waiting, is `faulty`."""
+    """`refused` is a clean refusal. A crash, or one that strands ranks, is `faulty`."""
 
     size: Size
     outcome: Outcome
@@ -54,6 +46,7 @@ class SweepResult:
     machine: str | None = None
     buffer: int = 0
     options: Mapping[str, str] = field(default_factory=dict)
+    modes: str | None = None
     notes: tuple[str, ...] = ()
 
     def count(self, outcome: Outcome) -> int:
@@ -99,8 +92,11 @@ def sweep(
             "narrow them, or sample them with --search"
         )
     grid = [replace(settings, pp=p, microbatches=m, chunks=v) for p, m, v in product(*axes)]
+    # Imported late: `check` of one size loads this module too, and must start fast.
+    from pipeproof.commands.in_parallel import map_in_parallel
+
     points = []
-    for point in _judge_all(subject, grid, jobs):
+    for point in map_in_parallel(partial(judge, subject), grid, jobs):
         points.append(point)
         if progress:
             progress(len(points), total)
@@ -177,6 +173,7 @@ def summarise(
         machine=sample.machine,
         buffer=sample.buffer,
         options=dict(settings.options),
+        modes=sample.modes,
         notes=tuple(notes),
     )
 
@@ -187,41 +184,3 @@ def _of_kind(result: CheckResult, kind: FaultKind) -> Iterator[Fault]:
         f"{result.subject} gave two different programs at {result.size}; "
         "it must depend on nothing but its size and options"
     )
-
-
-def _judge_all(subject: str, grid: list[Settings], jobs: int | None) -> Iterator[SweepPoint]:
-    """The first sizes stay in this process: they import what workers inherit, and may be all."""
-    if jobs is not None and jobs < 1:
-        raise InputError(f"--jobs must be at least 1, not {jobs}")
-    workers = jobs or (1 if multiprocessing.parent_process() else _cores())
-    yield judge(subject, grid[0])
-    done, start = 1, time.process_time()
-    while done < len(grid) and (
-        workers == 1 or time.process_time() - start < _SECONDS_WORTH_SHARING
-    ):
-        yield judge(subject, grid[done])
-        done += 1
-    if done < len(grid):
-        yield from _in_workers(subject, grid[done:], min(workers, len(grid) - done))
-
-
-def _in_workers(subject: str, grid: list[Settings], workers: int) -> Iterator[SweepPoint]:
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(workers, context, _end_on_interrupt)
-    try:
-        share = max(1, min(8, len(grid) // (8 * workers)))
-        yield from pool.map(partial(judge, subject), grid, chunksize=share)
-    except BrokenProcessPool:
-        raise InputError(
-            "a worker of the sweep died, perhaps for want of memory; try --jobs 1"
-        ) from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _end_on_interrupt() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -45,7 +45,8 @@ def _setting(result: SweepResult, size: Size | None = None) -> str:
     words = [
         f"{name}={value}" for name, value in (*result.options.items(), *named.items()) if value
     ]
-    return ", ".join([result.subject, *([str(size)] if size else []), *words])
+    modes = [result.modes] if result.modes else []
+    return ", ".join([result.subject, *([str(size)] if size else []), *words, *modes])
 
 
 def _mark(point: SweepPoint) -> str:

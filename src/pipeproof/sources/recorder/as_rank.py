@@ -52,7 +52,8 @@ def as_rank(tape: Tape, ranks: int) -> Iterator[None]:
         for name, value in (("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", ranks)):
             stack.callback(_set_variable, name, os.environ.get(name))
             _set_variable(name, str(value))
-        dist.init_process_group(BACKEND, rank=rank, world_size=ranks, store=dist.HashStore())
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        dist.init_process_group(BACKEND, rank=rank, world_size=ranks, store=store)
         stack.callback(_leave)
         swap(dist, "init_process_group", _nothing)
         swap(dist, "destroy_process_group", _nothing)

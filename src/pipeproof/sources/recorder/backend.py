@@ -66,7 +66,7 @@ class Tape:
 
 def buffer_of(tensor: Tensor) -> Hashable:
     """The same for a tensor and its `detach()`. It does not keep the memory alive."""
-    return StorageWeakRef(tensor.untyped_storage()), tensor.storage_offset()
+    return StorageWeakRef(tensor.untyped_storage()), tensor.storage_offset()  # type: ignore[no-untyped-call]
 
 
 def _travels(tensor: Tensor) -> bool:
@@ -113,7 +113,7 @@ class RecordingGroup(dist.ProcessGroup):
     """The methods are torch's; a rank in their arguments counts within the group."""
 
     def __init__(self, tape: Tape, group: Group, name: str) -> None:
-        super().__init__(group.members.index(tape.journal.rank), len(group.members))  # type: ignore[call-arg,arg-type]
+        super().__init__(group.members.index(tape.journal.rank), len(group.members))  # type: ignore[call-arg]
         self._tape, self._group, self._name = tape, group, name
 
     def getBackendName(self) -> str:
@@ -131,15 +131,19 @@ class RecordingGroup(dist.ProcessGroup):
     def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Handle:
         if self.size() != 2:
             cause = "a receive from any rank depends on timing, and NCCL has none; give it a `src`"
-            raise InputError(cause, caller(self._tape.passed))
+            raise self._wrong_call(cause)
         return self._transfer(tensors[0], 1 - self.rank(), tag, sends=False)
+
+    def _wrong_call(self, cause: str) -> InputError:
+        error = self._tape.journal.objection = InputError(cause, caller(self._tape.passed))
+        return error
 
     def _transfer(self, tensor: Tensor, index: int, tag: int, *, sends: bool) -> Handle:
         tape, journal = self._tape, self._tape.journal
         place = caller(tape.passed)
         if not 0 <= index < self.size():
             cause = f"rank {journal.rank} names peer {index}, in a group of {self.size()} ranks"
-            raise InputError(cause, place)
+            raise self._wrong_call(cause)
         peer = self._group.members[index]
         message = Message(_contents([tensor]), sends, peer)
         position = journal.transfer(
@@ -236,7 +240,7 @@ class RecordingGroup(dist.ProcessGroup):
         kind = f"reduce_scatter ({_reduction(opts)})"
         return self._blank(kind, _contents(inputs), inputs, outputs)
 
-    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Handle:  # type: ignore[override]
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Handle:
         return self._blank("all_to_all", _dtype(inputs[0]), inputs, outputs)
 
     def all_to_all_single(
@@ -249,7 +253,7 @@ class RecordingGroup(dist.ProcessGroup):
             piece.copy_(self._tape.fetch(address, piece, self.rank(), self.size()))
         return handle
 
-    def barrier(self, opts: Any = None) -> Handle:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> Handle:
         return self._blank("barrier", "all members", [], [])
 
     def _blank(

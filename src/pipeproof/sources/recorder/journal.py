@@ -57,6 +57,7 @@ class Journal:
         self.machine = machine
         self.calls: list[Call] = []
         self.members: dict[str, tuple[int, ...]] = {}
+        self.objection: Exception | None = None  # kept, since the recorded code may catch it
         # Streams run in order, so the last position on each says all that has been waited for.
         self._waited: dict[str, int] = {}
         self._news: dict[str, int] = {}  # those that no later wait or compute implies
@@ -187,6 +188,7 @@ class Journal:
                 at,
             )
 
-    def incomplete(self, cause: str, place: Place | None) -> Refused:
+    def incomplete(self, cause: str, place: Place | None) -> Exception:
         message = f"on rank {self.rank}, {cause}"
-        return Refused(Fault("incomplete", message, place=place, ranks=(self.rank,)))
+        self.objection = Refused(Fault("incomplete", message, place=place, ranks=(self.rank,)))
+        return self.objection

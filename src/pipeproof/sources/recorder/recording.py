@@ -79,10 +79,10 @@ def _run(step: Callable[[int], object], tape: Tape, ranks: int) -> BaseException
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
-            return error
+            return tape.journal.objection or error
         finally:
             _running.pop()
-    return None
+    return tape.journal.objection
 
 
 def mark_compute(what: Action | str, reads: object = None, writes: object = None) -> None:

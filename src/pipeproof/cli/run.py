@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, NoReturn, cast
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from pipeproof.cli import mode_options as m
 from pipeproof.cli import options as o
-from pipeproof.cli.output import EXIT_STATUS, finish
+from pipeproof.cli.output import finish
 from pipeproof.commands.run import DEFAULT_ORDERS, DEFAULT_TRAINING, injected_faults, run
 from pipeproof.core.errors import InputError
 from pipeproof.core.files import write_text
-from pipeproof.core.findings import Verdict
 from pipeproof.core.limits import SOLVER_SECONDS
 from pipeproof.core.program import Order
 from pipeproof.core.settings import Settings
@@ -115,8 +114,7 @@ def command(
         )
     with _progress() as progress:
         result = run(subjects, settings, training, progress=progress, orders=orders)
-    _leave_unless_speaker(result.verdict)
-    if html:
+    if html and is_speaker():
         from pipeproof.render.html.page import page
 
         write_text(html, page(result))
@@ -126,13 +124,7 @@ def command(
 def _inject(as_json: bool) -> NoReturn:
     with _progress() as progress:
         result = injected_faults(progress=progress)
-    _leave_unless_speaker(result.verdict)
     finish(result, as_json, injection_text)
-
-
-def _leave_unless_speaker(verdict: Verdict) -> None:
-    if not is_speaker():
-        raise Exit(EXIT_STATUS[verdict])
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def run(
     progress: Progress | None = None,
     orders: int = DEFAULT_ORDERS,
 ) -> RunResult:
-    """A schedule trains a model. A program is executed as it is, in up to `orders` launch orders."""
+    """A schedule trains a model. A program runs as it is, in up to `orders` launch orders."""
     if isinstance(subjects, str) or not subjects:
         raise InputError("run takes a list of one or more subjects")
     if orders < 1:

@@ -22,7 +22,7 @@ def injection_text(result: InjectionResult) -> str:
     caught = sum(trial.caught and trial.located for trial in result.trials)
     head = f"{result.verdict}: {caught} of {len(result.trials)} injected faults caught and located"
     faults = [fault_text(fault, "injected faults") for fault in result.faults]
-    return "\n\n".join([head, _indented(aligned(rows)), *faults])
+    return "\n\n".join([head, _indented([*aligned(rows), *result.notes]), *faults])
 
 
 def setting_text(run: SubjectRun) -> str:

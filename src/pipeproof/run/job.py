@@ -118,11 +118,12 @@ def _arithmetic(job: Job, pipeline: Pipeline, rank: Rank) -> Arithmetic:
     forward = {
         "tensor parallelism sums each product in parts": modes.tp > 1,
         "GPU kernels need not round alike in two processes": rank.device.type != "cpu",
-        "a stage's gradients are reduced in several parts": job.reduces_in_parts,
     }
+    backward = ["a stage's gradients are reduced in several parts"] * job.reduces_in_parts
     summation = [f"the sum over {modes.dp} replicas has no fixed order"] * (modes.dp > 2)
     tied = [name for bucket, names in pipeline.buckets.items() if bucket.tied for name in names]
-    return Arithmetic([cause for cause, applies in forward.items() if applies], summation, tied)
+    causes = [cause for cause, applies in forward.items() if applies]
+    return Arithmetic(causes, backward, summation, tied)
 
 
 def _judged(outcome: Outcome, judge: Judge, job: Job, task: Task, rank: Rank) -> Outcome:

@@ -40,5 +40,7 @@ def prepare(lowered: Lowered, schedule: Plan, modes: Modes, training: Training) 
     samples_of(task, setup, 0)
     layout = cut_into_stages(task, model, setup, precision).layout
     reduces = Counter(schedule.actions.stage[schedule.actions.are(Kind.REDUCE_GRAD)].tolist())
-    in_parts = modes.dp > 1 and any(count > 1 for count in reduces.values())
+    in_parts = (modes.dp > 1 or modes.sequence_parallel) and any(
+        count > 1 for count in reduces.values()
+    )
     return Job(setup, expand(lowered, modes, layout), layout, in_parts)

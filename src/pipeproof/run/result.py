@@ -88,3 +88,4 @@ class InjectionResult:
     trials: tuple[Trial, ...]
     basis: Basis = Basis.GLOO
     device: str = "cpu"
+    notes: tuple[str, ...] = ()

@@ -26,7 +26,7 @@ def judged(
     checked: Sequence[Fault],
     expected: tuple[tuple[int, ...], str],
 ) -> SubjectRun:
-    """`checked` is what the checker found: a schedule is not ok because one run got away with it."""
+    """`checked` is what the checker found: a lucky run does not make a schedule ok."""
     faults = [numerics_fault(outcome.departures)] if outcome.departures else []
     faults += outcome.faults
     seen = {fault.kind for fault in faults}

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from pipeproof.core.actions import COMPUTE
+from pipeproof.core.actions import COMPUTE, FSDP
 from pipeproof.core.plan import Plan
 from pipeproof.lower.lowered import Lowered
 
 
 def schedule_of(lowered: Lowered) -> Plan | None:
-    """The placed plan, or the computes of a recorded program if they say what they compute."""
+    """The plan with its FSDP actions, or the computes of a recorded program that names them."""
+    if lowered.plan is not None and lowered.plan.actions.are(*FSDP).any():
+        return lowered.plan  # placement would put PyTorch's FSDP actions where the user's were
     if lowered.placed is not None:
         return lowered.placed
     program = lowered.program

@@ -125,7 +125,7 @@ class Judge:
         follows = _SAME if arithmetic.bitwise else "the reference goes on from the run's gradients"
         return {
             "losses": reason(arithmetic.forward, tolerance.NUMBER_MARGIN),
-            "loss scale": "every rank must skip the steps that GradScaler skips, and scale as it does",
+            "loss scale": "every rank must skip steps, and scale, as GradScaler does",
             "gradients": reason(arithmetic.gradient_causes(), tolerance.TENSOR_MARGIN),
             "gradient norm": follows,
             "weights": follows,

@@ -23,20 +23,21 @@ class Arithmetic:
     """The reasons why bitwise equality cannot be had. With none, it is demanded."""
 
     forward: Sequence[str] = ()  # these reach every loss and gradient
+    backward: Sequence[str] = ()  # these reach every gradient
     summation: Sequence[str] = ()  # these reach only the last sum of each gradient
     tied: Collection[str] = ()  # parameters whose gradient several stages contribute to
 
     @property
     def bitwise(self) -> bool:
-        return not (self.forward or self.summation or self.tied)
+        return not (self.needs_twin or self.summation)
 
     @property
     def needs_twin(self) -> bool:
-        return bool(self.forward or self.tied)
+        return bool(self.forward or self.backward or self.tied)
 
     def gradient_causes(self) -> list[str]:
         tied = [f"{', '.join(self.tied)} is tied, and each stage sums its share first"]
-        return [*self.forward, *self.summation, *tied * bool(self.tied)]
+        return [*self.forward, *self.backward, *self.summation, *tied * bool(self.tied)]
 
 
 def twin_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -55,7 +56,8 @@ def gradient_tolerances(
     noise = dict.fromkeys(gradients, 0.0)
     if twin:
         measured = _pooled({n: norm(g - twin.mean(n)) for n, g in gradients.items()}, gradients)
-        noise |= {n: x for n, x in measured.items() if arithmetic.forward or n in arithmetic.tied}
+        reached = gradients if arithmetic.forward or arithmetic.backward else arithmetic.tied
+        noise |= {name: measured[name] for name in reached}
     if arithmetic.summation:
         for name, gradient in gradients.items():
             exact = own.mean(name, torch.float64) / scale
@@ -70,12 +72,12 @@ def loss_tolerance(losses: Sequence[float], twins: Sequence[float], dtype: torch
     largest = max(map(abs, losses))
     noise = max(abs(loss - twin) for loss, twin in zip(losses, twins, strict=True))
     measured = NUMBER_MARGIN * max(noise, largest * _roundoff(torch.float32))
-    # A few losses can all happen to round well, so then one rounding of the model's type is allowed.
+    # A few losses can all happen to round well, so then one rounding in `dtype` is allowed.
     return measured if len(losses) >= FEW_LOSSES else max(measured, largest * _roundoff(dtype))
 
 
 def _pooled(noise: Mapping[str, float], gradients: Tensors) -> dict[str, float]:
-    """No parameter is held to less than the typical noise just because it happened to round well."""
+    """No parameter is held to less than the typical noise just because it rounded well."""
     norms = {name: norm(gradient) for name, gradient in gradients.items()}
     typical = median([noise[name] / size for name, size in norms.items() if size] or [0.0])
     for_each_number = max(noise[name] / max(g.numel(), 1) ** 0.5 for name, g in gradients.items())

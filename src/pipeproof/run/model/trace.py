@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves
 
@@ -79,6 +80,8 @@ class Trace:
 
 
 def tensors_in(tree: object) -> list[Tensor]:
+    if isinstance(tree, Tensor):
+        return [tree]
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
@@ -105,6 +108,7 @@ class _Tracer(TorchFunctionMode):
         self.model, self.opened, self.draws = model, opened, draws
         self.weights = {id(p): Weight(name) for name, p in model.named_parameters()}
         self.values: dict[int, Value] = {}
+        self.nodes: dict[int, object] = {}  # what a tensor's gradient went to when it was seen
         self.hidden: dict[int, str] = {}  # tensors made inside a layer
         self.alive: list[Tensor] = []  # so that no id is used twice
         self.calls: list[Call] = []
@@ -154,7 +158,7 @@ class _Tracer(TorchFunctionMode):
     def learn(self, tensor: Tensor) -> Value:
         self.alive.append(tensor)
         value = Value(len(self.alive), tuple(tensor.shape), tensor.dtype, tensor.requires_grad)
-        self.values[id(tensor)] = value
+        self.values[id(tensor)], self.nodes[id(tensor)] = value, tensor.grad_fn
         return value
 
     def argument(self, leaf: Any) -> Any:
@@ -167,8 +171,9 @@ class _Tracer(TorchFunctionMode):
                 f"{where} uses a tensor that {self.hidden[id(leaf)]} made but did not return, "
                 "so it cannot be passed between stages"
             )
-        followed = isinstance(known, Weight) or (known is not None and known.needs_gradient)
-        if leaf.requires_grad and not followed and leaf.grad_fn is not None and not leaf._is_view():
+        node = leaf.grad_fn
+        own_backward = isinstance(node, BackwardCFunction) and node is not self.nodes.get(id(leaf))
+        if own_backward or (known is None and node is not None):
             raise InputError(
                 f"{where} uses a tensor whose gradient cannot be followed, such as the result of "
                 "an autograd.Function; call that inside a module"

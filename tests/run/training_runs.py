@@ -1,0 +1,60 @@
+"""Running subjects in tests, on workers that all tests of a process share."""
+
+import atexit
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+
+from pipeproof.commands.run import open_workers, run
+from pipeproof.commands.subject import lower_subject
+from pipeproof.core.modes import Modes
+from pipeproof.core.settings import Settings
+from pipeproof.lower.parallel.schedule import schedule_of
+from pipeproof.run.preparation import prepare
+from pipeproof.run.training import Training
+
+ROOT = Path(__file__).parents[2]
+TORCH = ROOT / "tests/data/torch"
+REVERSER = f"{ROOT}/examples/tasks/reverser.py:task"
+
+
+@cache
+def workers():
+    shared = open_workers()
+    atexit.register(shared.__exit__, None, None, None)
+    return shared
+
+
+def split_options(pp, microbatches, options):
+    """Sorts keywords into Settings, Modes and Training. Two steps are enough for most tests."""
+
+    def those_of(kind):
+        return {f.name: options.pop(f.name) for f in fields(kind) if f.name in options}
+
+    training, modes = Training(**{"steps": 2, **those_of(Training)}), Modes(**those_of(Modes))
+    return Settings(pp, microbatches, modes=modes, **options), training
+
+
+def run_one(subject, pp=None, microbatches=None, **options):
+    settings, training = split_options(pp, microbatches, options)
+    return run([str(subject)], settings, training, workers=workers()).runs[0]
+
+
+def job_for(subject, pp=None, microbatches=None, **options):
+    settings, training = split_options(pp, microbatches, options)
+    lowered = lower_subject(str(subject), settings)
+    return prepare(lowered, schedule_of(lowered), settings.modes, training)
+
+
+def assert_ok(result, inexact=()):
+    """All four quantities were compared, and all but `inexact` bitwise."""
+    assert result.verdict == "ok", (result.faults, result.notes)
+    by_name = {c.quantity: c for c in result.comparisons}
+    assert by_name.keys() >= {"losses", "gradients", "gradient norm", "weights"}
+    assert all(c.holds and c.compared for c in by_name.values())
+    assert {name for name, c in by_name.items() if not c.bitwise} == set(inexact)
+    assert all(c.error == 0 for c in by_name.values() if c.bitwise)
+
+
+def kinds(result):
+    return [fault.kind for fault in result.faults]

@@ -19,9 +19,7 @@ CURRENT = [entry for entry in LISTS if entry["paddle"] == "3.3.1"]
 
 
 def stored(schedule, p, m, v=1):
-    entry = next(
-        e for e in CURRENT if (e["schedule"], e["p"], e["m"], e["v"]) == (schedule, p, m, v)
-    )
+    entry = {(e["schedule"], e["p"], e["m"], e["v"]): e for e in CURRENT}[schedule, p, m, v]
     jobs = [[job.split(":") for job in row.split()] for row in entry["ranks"]]
     return plan_of_jobs([[(name, int(j)) for name, j in row] for row in jobs], Size(p, m, v))
 

@@ -105,6 +105,16 @@ class Mine(s.ScheduleLoopedBFS):
     assert fault.kind == "deadlock" and fault.steps
 
 
+def test_a_subclass_that_leaves_an_action_out(own):
+    subject = own("""
+class Mine(s.ScheduleLoopedBFS):
+    def _calculate_single_rank_operations(self, rank):
+        return super()._calculate_single_rank_operations(rank)[:-1]
+""")
+    (fault,) = checked(subject).faults
+    assert fault.kind == "incomplete" and "rejects the order of Mine" in fault.message
+
+
 SINGLE = """
 class Mine(s.PipelineScheduleSingle):
     def _step_microbatches(self, *args, **kwargs):

@@ -9,8 +9,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from pipeproof.core.actions import Action, Kind
-from pipeproof.core.errors import InputError
-from pipeproof.core.findings import Size
+from pipeproof.core.errors import InputError, Refused
+from pipeproof.core.findings import Fault, Size
 from pipeproof.core.framework import FrameworkSchedule
 from pipeproof.core.machines import Machine
 from pipeproof.core.plan import Cell, Plan
@@ -18,7 +18,13 @@ from pipeproof.core.program import Program
 from pipeproof.sources.frameworks.hosting import imported, quietly, require_one_chunk
 from pipeproof.sources.frameworks.switches import read_switches
 from pipeproof.sources.recorder.assemble import assemble
-from pipeproof.sources.recorder.failures import is_objection, raising_code, refusal, users_error
+from pipeproof.sources.recorder.failures import (
+    describe,
+    is_objection,
+    raising_code,
+    refusal,
+    users_error,
+)
 
 # Set by pipeproof, or of no bearing on the order.
 _NOT_SWITCHES = (
@@ -113,6 +119,11 @@ class _Subject:
             code = raising_code(error)
             if code.co_name == "_add_send_recv" and (order := _being_lowered(error)):
                 return _plan(order, size)  # it has a cycle, which `check` can show
+            if self.is_own and code.co_qualname.startswith("_validate_schedule"):
+                message = (
+                    f"{self.release} rejects the order of {self.cls.__name__}: {describe(error)}"
+                )
+                raise Refused(Fault("incomplete", message)) from error
             wrong_call = code is _Subject._create.__code__
             slip = is_users(code) and not is_objection(error)
             if slip or wrong_call or isinstance(error, StandInError):

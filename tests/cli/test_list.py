@@ -1,3 +1,4 @@
+from tests.building import DATA
 from tests.cli.calling import call
 
 
@@ -11,6 +12,8 @@ def test_every_listed_name_is_one_that_check_takes():
         assert call(f"check fthenb {size} --machine {machine['name']}").status == 0
     for style in listed["comms"]:
         assert call(f"check fthenb {size} --comms {style['name']}").status == 0
+    for rules in listed["rules"]:
+        assert call(f"repair --rules {rules}", DATA / "paddle/dp2-s2-amp-clip/before").status == 0
     assert [len(listed[key]) for key in ("models", "machines", "comms")] == [8, 6, 3]
 
 

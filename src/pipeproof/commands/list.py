@@ -7,6 +7,7 @@ from pipeproof.core.findings import Fault, Verdict
 from pipeproof.core.machines import COMMS_STYLES, DEFAULT_MACHINE, MACHINES
 from pipeproof.sources.frameworks.registry import FRAMEWORKS, Framework
 from pipeproof.sources.model_file import BUILT_IN, load_model
+from pipeproof.sources.pass_file import BUILT_IN_PASSES
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Catalogue:
     machines: tuple[ListedMachine, ...]
     comms: tuple[ListedComms, ...]
     frameworks: tuple[ListedFramework, ...]
+    rules: tuple[str, ...]  # the dependency passes that `repair --rules` takes
 
 
 def catalogue() -> Catalogue:
@@ -60,6 +62,7 @@ def catalogue() -> Catalogue:
         ),
         tuple(ListedComms(*style) for style in COMMS_STYLES.items()),
         tuple(_framework(*entry) for entry in FRAMEWORKS.items()),
+        tuple(BUILT_IN_PASSES),
     )
 
 

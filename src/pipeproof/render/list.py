@@ -22,9 +22,9 @@ def catalogue_text(catalogue: Catalogue) -> str:
         ],
     }
     margin = max(len(name) for entries in sections.values() for name, _ in entries) + 4
-    return "\n\n".join(
-        "\n".join([heading, *_lines(entries, margin)]) for heading, entries in sections.items()
-    )
+    blocks = [[heading, *_lines(entries, margin)] for heading, entries in sections.items()]
+    blocks.append(["Dependency passes (repair --rules)", "  " + ", ".join(catalogue.rules)])
+    return "\n\n".join(map("\n".join, blocks))
 
 
 def _lines(entries: Iterable[tuple[str, Sequence[str]]], margin: int) -> list[str]:

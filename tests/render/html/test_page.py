@@ -2,19 +2,23 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from pipeproof.check.result import PeakBound
 from pipeproof.commands.check import check
+from pipeproof.commands.points import Outcome, Point
 from pipeproof.core.costs import Costs
-from pipeproof.core.findings import Step
+from pipeproof.core.findings import Size, Step
 from pipeproof.core.settings import Settings
 from pipeproof.gate.result import GateResult
 from pipeproof.render.html import losses
 from pipeproof.render.html.memory import changes, memory_chart
 from pipeproof.render.html.page import page
+from pipeproof.render.html.size_map import map_of_claim
 from pipeproof.sources.model_file import BUILT_IN
+from tests.cli.calling import call
 from tests.render.html import samples
 from tests.render.html.samples import checked
 
@@ -130,3 +134,28 @@ def test_a_flat_loss_curve_stays_inside_its_chart(loss):
 def test_errors_lie_on_one_logarithmic_scale():
     places = [losses.error_place(error) for error in (0, 1e-30, 1e-10, 1e-9, 10, 1e9)]
     assert places == pytest.approx([0, 0, 0, 1 / 11, 1, 1])
+
+
+@pytest.mark.parametrize("outcome", [name for part in get_args(Outcome) for name in get_args(part)])
+def test_every_outcome_has_its_own_sign_and_only_a_pass_looks_like_one(outcome):
+    point = Point(Size(2, 2), outcome)
+    ((sign, tone),) = map_of_claim([point]).signs.values()
+    assert sign != "✕"
+    assert (tone == "ok", tone == "fault") == (outcome == "ok", point.fails)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("check 1f1b --pp 2 --microbatches 4", 0, "reaches 2; proved bound 2"),
+        ("check 1f1b --pp 2 --microbatches 1..3 --comms adjacent", 1, "deadlock (2)"),
+        ("gate mine.toml", 0, "<h4>Assumptions</h4>"),
+    ],
+)
+def test_the_commands_write_their_pages(line, status, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spec = 'subject = "1f1b"\n[[claim]]\nholds = "peak-activations"\nsizes = "all"\n'
+    Path("mine.toml").write_text(spec)
+    called = call(f"{line} --json --html out/page.html")
+    assert (called.status, called.json.get("timeline")) == (status, None)
+    assert words in Path("out/page.html").read_text("utf-8")

@@ -19,8 +19,9 @@ _SIGNS = {
     "mispaired": ("M", "fault"),
     "incomplete": ("I", "fault"),
     "memory": ("▲", "fault"),
+    "over-budget": ("▲", "fault"),
     "numerics": ("≠", "fault"),
-    "refused by some ranks, or crashed": ("R", "fault"),
+    "partly-refused": ("R", "fault"),
 }
 _OTHER_FAULT = ("✕", "fault")
 
@@ -85,7 +86,7 @@ def _map(cells: Iterable[Cell]) -> SizeMap:
 def _sweep_outcome(point: SweepPoint) -> str:
     if point.outcome != "faulty" or not point.kinds:
         return point.outcome
-    return "refused by some ranks, or crashed" if point.kinds[0] == "refused" else point.kinds[0]
+    return "partly-refused" if point.kinds[0] == "refused" else point.kinds[0]
 
 
 def _peaks(peaks: tuple[int, ...] | None) -> str:

@@ -197,7 +197,7 @@ for (const button of document.querySelectorAll("[data-fault]")) {
   button.addEventListener("click", () => {
     view.fault = data.faults[button.dataset.fault];
     resize();
-    reveal(view.fault.steps.map((step) => step.span));
+    reveal([...view.fault.spans]);
     element("timeline").scrollIntoView({ block: "nearest" });
   });
 }
@@ -228,4 +228,4 @@ element("rows").value = view.rows;
 view.arrows = element("arrows").checked;
 resize();
 paintLegend();
-if (view.fault) reveal(view.fault.steps.map((step) => step.span));
+if (view.fault) reveal([...view.fault.spans]);

@@ -13,6 +13,8 @@ const ROW_HEIGHTS = {
   dense: { compute: 9 },
 };
 
+for (const fault of data.faults) fault.spans = new Set(fault.steps.map((step) => step.span));
+
 const view = {
   from: 0,
   to: data.extent,
@@ -84,7 +86,7 @@ function arrangeRows() {
     lane.top = apart ? top : band.top;
     lane.height = apart && !lane.computes && isSchedule ? heights.transfer : heights.compute;
     lane.pad = lane.height > 12 ? 2 : 0.5;
-    if (inFault.has(rowOf(lane)) && inFault.size <= 8) [lane.height, lane.pad] = [FAULT_ROW, 15];
+    if (inFault.has(rowOf(lane))) [lane.height, lane.pad] = [FAULT_ROW, 15];
     if (apart || opens) top += lane.height;
     band.height = top - band.top;
     band.firstRow ??= lane.height;
@@ -110,7 +112,7 @@ const stepsAt = (span) => view.fault?.steps.filter((step) => step.span === span)
 // With one row for each rank, a schedule's transfers would cover its compute; arrows stand for them.
 function isDrawn(span) {
   if (view.rows === "streams" || !isSchedule || isCompute(span)) return true;
-  return data.fate[span] !== FINISHES || stepsAt(span).length > 0;
+  return data.fate[span] !== FINISHES || Boolean(view.fault?.spans.has(span));
 }
 
 function boxOf(span) {

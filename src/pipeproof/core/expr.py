@@ -1,7 +1,7 @@
 """Integer formulas as trees. One tree is evaluated on numbers and handed to the solver."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -22,11 +22,12 @@ class Expr:
     _hash: int = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        vars(self).update(
-            nodes=1 + sum(arg.nodes for arg in self.args),
-            depth=1 + max((arg.depth for arg in self.args), default=0),
-            _hash=hash((self.op, self.args, self.value, self.name)),
-        )
+        nodes, depth, hashed = 1, 0, [self.op, self.value, self.name]
+        for arg in self.args:
+            nodes += arg.nodes
+            depth = max(depth, arg.depth)
+            hashed.append(arg._hash)
+        vars(self).update(nodes=nodes, depth=depth + 1, _hash=hash(tuple(hashed)))
 
     def __hash__(self) -> int:
         return self._hash
@@ -144,7 +145,7 @@ def build(op: str, *terms: Term) -> Expr:
         inner = args[0]
         if inner.op == "not":
             return inner.args[0]
-        return {"true": FALSE, "false": TRUE}.get(inner.op, Expr(op, args))
+        return {"true": FALSE, "false": TRUE}[inner.op] if not inner.args else Expr(op, args)
     if op == "if":
         return {"true": args[1], "false": args[2]}.get(args[0].op, Expr(op, args))
     if op in ("min", "max") and args[0] == args[1]:
@@ -202,19 +203,19 @@ def precedes(first: tuple[Expr, ...], then: tuple[Expr, ...]) -> Expr:
     return result
 
 
-def subterms(*roots: Expr) -> Iterator[Expr]:
+def subterms(*roots: Expr) -> list[Expr]:
     """Each distinct node once, after its arguments."""
-    seen: set[Expr] = set()
+    seen: dict[Expr, None] = {}
 
-    def visit(expr: Expr) -> Iterator[Expr]:
+    def visit(expr: Expr) -> None:
         if expr not in seen:
-            seen.add(expr)
             for arg in expr.args:
-                yield from visit(arg)
-            yield expr
+                visit(arg)
+            seen[expr] = None
 
     for root in roots:
-        yield from visit(root)
+        visit(root)
+    return list(seen)
 
 
 def variables_of(*roots: Expr) -> list[str]:
@@ -224,7 +225,9 @@ def variables_of(*roots: Expr) -> list[str]:
 def substitute(expr: Expr, values: Mapping[str, Term]) -> Expr:
     if not expr.args:
         return number(values.get(expr.name, expr))
-    args = tuple(substitute(arg, values) for arg in expr.args)
+    args = tuple([substitute(arg, values) for arg in expr.args])
+    if args == expr.args:
+        return expr
     return call(expr.name, *args) if expr.op == "call" else build(expr.op, *args)
 
 

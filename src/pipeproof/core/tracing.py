@@ -6,7 +6,7 @@ The function is called on symbols, once for each way through its branches, so th
 
 import inspect
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from pipeproof.core.errors import InputError, unknown_name
@@ -21,6 +21,7 @@ from pipeproof.core.expr import (
     evaluate,
     maximum,
     number,
+    subterms,
     variable,
     where,
 )
@@ -30,7 +31,9 @@ from pipeproof.core.formula import require_small
 MAX_PATHS = 256
 MAX_BRANCHES_ON_A_PATH = 48
 MAX_SLOT_PARTS = 4
-_TRIALS = 40
+_TRIALS = 48
+_MOST_THRESHOLDS = 8
+_COUNTS = (("pp", "rank"), ("microbatches", "microbatch"), ("chunks", "chunk"))
 
 Function = Callable[..., Any]
 
@@ -41,6 +44,7 @@ class _Path:
     def __init__(self, given: Sequence[bool]) -> None:
         self.given = given
         self.taken: dict[Expr, bool] = {}
+        self.refusal: Exception | None = None  # kept in case the function catches it
 
     def decide(self, condition: Expr) -> bool:
         if condition in (TRUE, FALSE):
@@ -51,7 +55,10 @@ class _Path:
 
 def _operator(make: Callable[[Expr, Expr], Expr]) -> Callable[["Symbol", object], Any]:
     def method(self: "Symbol", other: object) -> "Symbol":
-        return Symbol(make(as_number(self.expr), as_number(_expr_of(other))), self.path)
+        try:
+            return Symbol(make(as_number(self.expr), as_number(_expr_of(other))), self.path)
+        except InputError as error:
+            self.refuse(error.cause)
 
     return method
 
@@ -61,8 +68,8 @@ def _both_ways(op: str) -> tuple[Callable[["Symbol", object], Any], ...]:
 
 
 def _unsupported(advice: str) -> Callable[..., NoReturn]:
-    def method(*_: object) -> NoReturn:
-        raise InputError(f"a formula must hold for every size at once, so {advice}")
+    def method(self: "Symbol", *_: object) -> NoReturn:
+        self.refuse(f"a formula must hold for every size at once, so {advice}")
 
     return method
 
@@ -88,9 +95,13 @@ class Symbol:
         "a size cannot be an index, a key, a loop's bound, a float or text; use `if` and arithmetic"
     )
 
+    def refuse(self, cause: str) -> NoReturn:
+        self.path.refusal = InputError(cause)
+        raise self.path.refusal
+
     def __bool__(self) -> bool:
         if len(self.path.taken) >= MAX_BRANCHES_ON_A_PATH:
-            raise InputError("this branches without end; a formula cannot loop over a size")
+            self.refuse("this branches without end; a formula cannot loop over a size")
         return self.path.decide(as_condition(self.expr))
 
     def __neg__(self) -> "Symbol":
@@ -133,6 +144,7 @@ def trace(function: Function, names: Sequence[str], what: str) -> tuple[Expr, ..
         if name not in names:
             raise unknown_name(f"parameter of {what}", name, names, place)
     paths = 0
+    conditions: list[Expr] = []
 
     def explore(given: tuple[bool, ...]) -> tuple[Expr, ...]:
         nonlocal paths
@@ -140,7 +152,10 @@ def trace(function: Function, names: Sequence[str], what: str) -> tuple[Expr, ..
             raise InputError(f"{what} has more than {MAX_PATHS} ways through its branches", place)
         path = _Path(given)
         result = function(**{name: Symbol(variable(name), path) for name in taken})
+        if path.refusal:
+            raise path.refusal
         parts = _parts(result, what, place)
+        conditions.extend(path.taken)
         decisions = tuple(path.taken.values())
         for depth, condition in reversed(list(enumerate(path.taken))[len(given) :]):
             others = explore((*decisions[:depth], False))
@@ -150,7 +165,7 @@ def trace(function: Function, names: Sequence[str], what: str) -> tuple[Expr, ..
         return parts
 
     parts = tuple(require_small(part, place) for part in explore(()))
-    _compare(function, taken, parts, what)
+    _compare(function, taken, parts, what, _trials(conditions))
     return parts
 
 
@@ -175,11 +190,15 @@ def _choice(condition: Expr, yes: Expr, no: Expr) -> Expr:
     return where(condition, yes, no)
 
 
-def _compare(function: Function, taken: Sequence[str], parts: Sequence[Expr], what: str) -> None:
+def _compare(
+    function: Function,
+    taken: Sequence[str],
+    parts: Sequence[Expr],
+    what: str,
+    trials: Iterable[Mapping[str, int]],
+) -> None:
     """Catches what tracing cannot see, such as `isinstance`, `is`, randomness or a counter."""
-    draw = random.Random(0)
-    for trial in range(_TRIALS):
-        values = _some_action(draw, 3 + trial)
+    for values in trials:
         arguments = {name: values[name] for name in taken}
         try:
             result = function(**arguments)
@@ -197,9 +216,17 @@ def _compare(function: Function, taken: Sequence[str], parts: Sequence[Expr], wh
             )
 
 
-def _some_action(draw: random.Random, largest: int) -> Mapping[str, int]:
-    values = {}
-    for count, index in (("pp", "rank"), ("microbatches", "microbatch"), ("chunks", "chunk")):
-        values[count] = draw.randint(1, 2 if count == "chunks" else largest)
-        values[index] = draw.randrange(values[count])
-    return values
+def _trials(conditions: Sequence[Expr]) -> Iterator[Mapping[str, int]]:
+    """Actions at small sizes, and at sizes around each larger number that a branch mentions."""
+    draw = random.Random(0)
+    large = sorted({abs(node.value) for node in subterms(*conditions) if abs(node.value) > 4})
+    for near in [4, *large[:_MOST_THRESHOLDS]]:
+        for _ in range(_TRIALS):
+            values = {}
+            for count, index in _COUNTS:
+                most = draw.choice(
+                    (1, 2, draw.randint(near - 1, near + 2), draw.randint(1, 4 * near))
+                )
+                values[count] = min(most, 2) if count == "chunks" else most
+                values[index] = draw.choice((0, most - 1, draw.randrange(most)))
+            yield values

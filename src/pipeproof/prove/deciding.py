@@ -9,7 +9,7 @@ from pipeproof.core.findings import Fault, Size
 from pipeproof.core.limits import require_size_within_limits
 from pipeproof.core.model import Model
 from pipeproof.prove.sizes import Sizes
-from pipeproof.prove.solver import Deadline, Query, Solver, Undecided
+from pipeproof.prove.solver import NONE_ACCEPTED, Deadline, Query, Solver, Undecided
 
 _MOST_LISTED_SIZES = 200
 _LARGEST_EXAMPLE = 100_000  # activations
@@ -91,8 +91,10 @@ def decide(judge: Judge, sizes: Sizes, example: Size) -> Proof | Failure | Open:
 
 def _attempt(judge: Judge, sizes: Sizes) -> Proof | Size | Open:
     with suppress(Undecided), judge.solver.at_most(judge.solver.deadline.left * _SHARE_TO_VERIFY):
-        if proof := judge.verify(sizes):
-            return proof
+        if queries := judge.solver.prove([NONE_ACCEPTED], sizes):
+            return Proof(tuple(queries), "the model's rules")
+        if verified := judge.verify(sizes):
+            return verified
     try:
         listed = sizes.listed(_MOST_LISTED_SIZES)
         for size in listed or sizes.small():

@@ -6,14 +6,16 @@ That forgets something and adds nothing false, so `unsat` carries over to the re
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations, permutations
 
-from pipeproof.core.expr import DIVISIONS, Expr, subterms
+from pipeproof.core.expr import DIVISIONS, Expr, subterms, variable
 
 Monomial = tuple[str, ...]  # sorted names; () is the constant 1
 Polynomial = dict[Monomial, int]
 
+MAX_NODES = 300_000
 MAX_DEGREE = 6
 MAX_MONOMIALS = 2_000
 MAX_PRODUCT_FACTS = 6_000
@@ -31,11 +33,13 @@ class Encoding:
     names: dict[Expr, str]  # the constant that stands for each variable and each call
 
 
-def encode(condition: Expr) -> Encoding:
-    encoder = _Encoder()
-    nodes = list(subterms(condition))
+def encode(condition: Expr, fixed: Mapping[str, int]) -> Encoding:
+    """The variables in `fixed` are written as their values."""
+    if condition.nodes > MAX_NODES:
+        raise TooLarge(f"an obligation has more than {MAX_NODES:,} terms")
+    encoder = _Encoder(fixed)
     # First, so that `microbatch` can be written as group * pp + offset wherever it occurs.
-    for node in nodes:
+    for node in subterms(condition):
         if node.op in DIVISIONS and node.args[0].op == "variable":
             encoder.polynomial(node)
     facts = [encoder.condition(condition)]
@@ -79,12 +83,15 @@ def _product(left: Polynomial, right: Polynomial) -> Polynomial:
 
 
 class _Encoder:
-    def __init__(self) -> None:
+    def __init__(self, fixed: Mapping[str, int]) -> None:
         self.constants: dict[str, None] = {}
         self.products: dict[Monomial, None] = {}
         self.facts: list[str] = []
         self.names: dict[Expr, str] = {}
-        self._polynomials: dict[Expr, Polynomial] = {}
+        self._polynomials: dict[Expr, Polynomial] = {
+            variable(name): {(): value} for name, value in fixed.items()
+        }
+        self._terms: dict[Expr, str] = {}
         self._divisions: dict[tuple[Expr, ...], tuple[str, str]] = {}
 
     def condition(self, expr: Expr) -> str:
@@ -163,7 +170,9 @@ class _Encoder:
         return self._divisions[dividend, divisor]
 
     def _term(self, expr: Expr) -> str:
-        return self._text(self.polynomial(expr))
+        if expr not in self._terms:
+            self._terms[expr] = self._text(self.polynomial(expr))
+        return self._terms[expr]
 
     def _text(self, polynomial: Polynomial) -> str:
         terms = []

@@ -2,6 +2,7 @@
 graph has no cycle at any size."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from pipeproof.core.expr import FALSE, Expr, number, precedes, substitute, variable, where
 from pipeproof.core.model import ACTION_NAMES, CHUNK, RANK, Model
@@ -36,11 +37,16 @@ def meanings(event: Event) -> dict[str, Expr]:
     return values
 
 
+@lru_cache(maxsize=256)  # an event lies on many edges
+def _height(event: Event, levels: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    named = meanings(event)
+    return tuple(substitute(level, named) for level in levels)
+
+
 def growth(edge: Edge, ranking: Ranking) -> Obligation:
     """A ranking that leaves out a family, or whose tuples differ in length, proves nothing."""
     first, then = (
-        tuple(substitute(level, meanings(event)) for level in ranking.get(event.family, ()))
-        for event in (edge.first, edge.then)
+        _height(event, ranking.get(event.family, ())) for event in (edge.first, edge.then)
     )
     whole = len({len(levels) for levels in ranking.values()}) == 1 and len(first) == len(then)
     return Obligation(edge.name, edge.premise, precedes(first, then) if whole else FALSE)
@@ -54,9 +60,9 @@ def by_slot(model: Model) -> Ranking:
     """Slots first, and within one slot the way that the data flows."""
 
     def levels(action: AnyAction) -> tuple[Expr, ...]:
-        way = (1 if action.kind == "F" else -1) * (-1 if _runs_back(action) else 1)
+        rank = RANK if (action.kind == "F") != _runs_back(action) else -RANK
         chunk = CHUNK if action.kind == "F" else -CHUNK
-        stage = (way * RANK,) if model.chunks == 1 else (chunk, way * RANK)
+        stage = (rank,) if model.chunks == 1 else (chunk, rank)
         return (*map(variable, slot_names(model)), *stage)
 
     return {action.family: levels(action) for action in actions(model, "a")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 from pipeproof.core.expr import TRUE, Expr, all_of, maximum, number, variable
@@ -39,7 +40,7 @@ class Sizes:
     def fixed(self) -> dict[str, int]:
         return {name: low for name, (low, high) in self.spans.items() if low == high}
 
-    @property
+    @cached_property
     def condition(self) -> Expr:
         return all_of(
             (variable(name) >= low) & (TRUE if high is None else variable(name) <= high)

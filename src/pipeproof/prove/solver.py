@@ -26,7 +26,6 @@ from pipeproof.core.model import PP, RANK, Rule
 from pipeproof.prove.encoding import TooLarge, encode
 from pipeproof.prove.sizes import DIMENSIONS, Sizes
 
-MAX_OBLIGATION_NODES = 300_000
 Z3_RELEASE = f"z3 {z3.get_version_string()}"
 
 
@@ -39,6 +38,9 @@ class Obligation:
     name: str
     premise: Expr
     goal: Expr
+
+
+NONE_ACCEPTED = Obligation("no such size is accepted", TRUE, FALSE)
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Solver:
         self.deadline = deadline
         self._accepts = all_of(defined(rule.holds).implies(rule.holds) for rule in rules)
         # The rules hold on every rank. Assuming them on a few is sound, and needs no quantifier.
-        self._ranks = [number(0), PP - 1, RANK - 1, RANK, RANK + 1]
+        self._accepted = self._accepted_on(number(0), PP - 1, RANK - 1, RANK, RANK + 1)
         self._context = z3.Context()
 
     @contextmanager
@@ -128,15 +130,9 @@ class Solver:
     def ask(self, obligation: Obligation, sizes: Sizes, also: Expr = TRUE) -> Answer:
         """Whether the obligation holds for these sizes, or values for which it does not."""
         while True:
-            failure = all_of([sizes.condition, also, obligation.premise, ~obligation.goal])
-            if failure.nodes > MAX_OBLIGATION_NODES:
-                raise Undecided(f"an obligation has more than {MAX_OBLIGATION_NODES:,} terms")
-            failure = substitute(failure & self._accepted(), sizes.fixed)
-            answer = self._solve(obligation.name, failure)
-            if answer.counterexample is None:
-                return answer
-            answer.counterexample.update(sizes.fixed)
-            if not self._learn_refusal(answer.counterexample):
+            given = (sizes.condition, self._accepted, also, obligation.premise)
+            answer = self._solve(obligation.name, all_of([*given, ~obligation.goal]), sizes.fixed)
+            if answer.counterexample is None or not self._learn_refusal(answer.counterexample):
                 return answer
 
     def prove(self, obligations: Iterable[Obligation], sizes: Sizes) -> list[Query] | None:
@@ -165,7 +161,7 @@ class Solver:
         return best
 
     def smallest_accepted(self, sizes: Sizes) -> Size | None:
-        return self.smallest_violation([Obligation("no size is accepted", TRUE, FALSE)], sizes)
+        return self.smallest_violation([NONE_ACCEPTED], sizes)
 
     def _shrink(self, obligation: Obligation, sizes: Sizes, size: Size) -> Size:
         for name in DIMENSIONS:
@@ -179,12 +175,12 @@ class Solver:
             sizes = sizes.within(name, low, low)
         return size
 
-    def _accepted(self) -> Expr:
+    def _accepted_on(self, *ranks: Expr) -> Expr:
         if "rank" not in variables_of(self._accepts):
             return self._accepts
         return all_of(
             ((rank >= 0) & (rank < PP)).implies(substitute(self._accepts, {"rank": rank}))
-            for rank in self._ranks
+            for rank in ranks
         )
 
     def _learn_refusal(self, values: Mapping[str, int]) -> bool:
@@ -194,13 +190,13 @@ class Solver:
             return False
         for rank in range(min(values["pp"], MAX_RANKS)):
             if not evaluate(self._accepts, {**values, "rank": rank}):
-                self._ranks += [number(rank), PP - (values["pp"] - rank)]
+                self._accepted &= self._accepted_on(number(rank), PP - (values["pp"] - rank))
                 return True
         return False
 
-    def _solve(self, name: str, failure: Expr) -> Answer:
+    def _solve(self, name: str, failure: Expr, fixed: Mapping[str, int]) -> Answer:
         try:
-            encoding = encode(failure)
+            encoding = encode(failure, fixed)
         except TooLarge as error:
             raise Undecided(str(error)) from None
         for logic, body in (("QF_LIA", encoding.linear), ("QF_NIA", encoding.exact)):
@@ -211,13 +207,12 @@ class Solver:
             solver.from_string(body)
             if not is_satisfiable(solver, self.deadline):
                 return Answer(Query(name, logic, body, "unsat"))
-            values = self._read(solver.model(), encoding.names)
+            values = self._read(solver.model(), encoding.names, Values(fixed))
             if evaluate(failure, values):  # it may not, where products were taken for unknowns
                 return Answer(Query(name, logic, body, "sat"), values)
         raise Undecided("z3 gave a counterexample that is none")
 
-    def _read(self, model: z3.ModelRef, names: Mapping[Expr, str]) -> Values:
-        values = Values()
+    def _read(self, model: z3.ModelRef, names: Mapping[Expr, str], values: Values) -> Values:
         for expr, name in sorted(names.items(), key=lambda item: item[0].depth):
             value = model.eval(z3.Int(name, self._context), model_completion=True).as_long()
             values[call_key(expr, values) if expr.op == "call" else name] = value

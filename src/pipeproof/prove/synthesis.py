@@ -55,6 +55,8 @@ def _templates(model: Model) -> Iterator[_Template]:
     kept, last = slots[:-1], slots[-1:]
     yield _Template(kept, (*last, RANK), (place[:1], place), (), 4)
     yield _Template(kept, last, ((*place, PP, *warmup), place), (), 4)
+    if kept:  # where a part has a bounded range, it and the one before make a single clock
+        yield _Template(kept[:-1], slots[-2:], (place[:2], place[:2]), (), 12)
     yield _Template(kept, (), ((*last, *place, PP, MICROBATCH, *warmup), place), other_end, 4)
     rich = (*slots, *place, PP, MICROBATCH, MICROBATCHES, *warmup, *_model_features(model))
     yield _Template(kept, (), (rich, (*last, *place)), other_end, 12)

@@ -1,0 +1,80 @@
+import itertools
+import math
+
+import pytest
+
+from pipeproof.core.errors import InputError
+from pipeproof.core.expr import evaluate
+from pipeproof.core.tracing import trace
+
+NAMES = ("pp", "rank")
+
+
+def ladder(pp, rank):
+    if rank == 0:
+        return 7
+    total = 0
+    for step in range(3):
+        if pp > rank + step:
+            total += step
+    return total
+
+
+def forgiving(pp, rank):
+    try:
+        return [1, 1][rank] if pp > 10**9 + rank * rank * rank else pp - rank
+    except Exception:
+        return pp - rank
+
+
+def endless(pp):
+    while pp > 0:
+        pp -= 1
+    return pp
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        ladder,
+        lambda pp, rank: min(pp, 3, rank + 1) - max(rank, 2, pp - 1),
+        lambda pp, rank: (rank and pp) or 5,
+        lambda pp, rank: (not rank) + (1 < rank < pp),
+        lambda pp, rank: rank in (0, pp - 1),
+        lambda pp, rank: sum(divmod(rank - pp, -3)) + abs(rank - 2) + divmod(9, pp * pp + 1)[0],
+        lambda pp, rank: sorted([pp, rank, 2])[1],
+        lambda pp, rank: pp // rank if rank else -pp % 3,
+        lambda pp, rank, scale=2: scale * pp,
+    ],
+)
+def test_plain_python_means_the_same_as_a_formula(function):
+    (formula,) = trace(function, NAMES, "f")
+    for pp, rank in itertools.product(range(-3, 7), repeat=2):
+        assert evaluate(formula, {"pp": pp, "rank": rank}) == function(pp, rank)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda pp: pp / 2, "//"),
+        (lambda pp: pp * 0.5, "not on float"),
+        (lambda pp: math.ceil(pp), "every size at once"),
+        (lambda rank: [3, 2, 1][rank], "index"),
+        (lambda rank: {0: 3}.get(rank, 1), "key"),
+        (lambda pp: sum(range(pp)), "loop"),
+        (lambda pp: len(str(pp)), "text"),
+        (forgiving, "index"),
+        (lambda pp, rank: 1 if pp > 400 and isinstance(rank, int) else 2, "not a formula"),
+        (endless, "cannot loop"),
+        (lambda pp: sum(1 for n in range(20) if pp > n), "ways through"),
+        (lambda pp: 1 if isinstance(pp, int) else 2, "not a formula of its parameters"),
+        (lambda pp, calls=itertools.count(): pp + next(calls), "not a formula"),  # noqa: B008
+        (lambda pp: None, "NoneType"),
+        (lambda pp: (1, 2) if pp > 1 else 1, "different lengths"),
+        (lambda rnk: 1, "did you mean 'rank'"),
+        (3, "must be a function"),
+    ],
+)
+def test_what_is_no_formula_is_refused(function, cause):
+    with pytest.raises(InputError, match=cause):
+        trace(function, NAMES, "f")

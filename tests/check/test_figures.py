@@ -54,7 +54,9 @@ def buffers_by_search(subject, message_bytes):
 
 @settings(max_examples=40)
 @given(
-    schedules(st.sampled_from([Size(2, 3), Size(3, 2), Size(2, 1, 2), Size(2, 2, 2)]), acyclic=True),
+    schedules(
+        st.sampled_from([Size(2, 3), Size(3, 2), Size(2, 1, 2), Size(2, 2, 2)]), acyclic=True
+    ),
     st.sampled_from(list(COMMS_STYLES)),
     st.sampled_from(list(MACHINES)),
     st.integers(0, 1),

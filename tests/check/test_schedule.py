@@ -56,6 +56,12 @@ def test_each_way_of_being_incomplete(rows, message):
     assert [(f.kind, f.message) for f in faults_of(lowered(*rows))] == [("incomplete", message)]
 
 
+@pytest.mark.parametrize("comms", ["adjacent", "fused", "torch"])
+@pytest.mark.parametrize("rows", [["0UNSHARD"], ["0F0,0B0", "1UNSHARD"], ["0UNSHARD", "1F0,1B0"]])
+def test_a_rank_with_nothing_but_fsdp_actions(rows, comms):
+    assert {fault.kind for fault in faults_of(lowered(*rows, comms=comms))} == {"incomplete"}
+
+
 @pytest.mark.parametrize("rows", [WHOLE, ["0F0,1F0,1I0,0B0,1W0"], ["0F0,0B0,0REDUCE_GRAD"]])
 def test_complete_schedules(rows):
     assert faults_of(lowered(*rows)) == ()

@@ -54,6 +54,12 @@ def test_a_lowered_schedule_keeps_its_fault_as_a_file():
     assert fault.message == check_listed(hanging)[0].message
 
 
+@given(st.text('\\"[]{}\nx', max_size=6))
+def test_brackets_and_quotes_in_a_name_are_only_text(name):
+    ops = parse_program(text_of({"op": "compute", "name": name}, SEND), "p.json").ops()[0]
+    assert [(op.name, op.place.line) for op in ops] == [(name, 2), (None, 3)]
+
+
 def test_what_a_part_uses_its_batch_uses():
     part = {**SEND, "name": "part", "reads": ["v"], "after": ["first"]}
     ops = parse_program(

@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns errors into one message and an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -69,6 +70,8 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # No command multiplies matrices with numpy, and starting its threads slows every start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Readers make millions of objects and no cycles; collecting as often as Python does is slow.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -92,6 +92,8 @@ class Places:
 
     def take(self, rows: Ints) -> "Places":
         """The places of these rows; row NONE has none."""
+        if not len(self.file):
+            return Places.of([None] * len(rows))
         file = np.where(rows == NONE, NONE, self.file[rows])
         return Places(self.files, file, self.line[rows], self.cell[rows])
 

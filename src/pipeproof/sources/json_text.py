@@ -3,14 +3,18 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeproof.core.columns import Ints
 from pipeproof.core.errors import InputError, quoted
 from pipeproof.core.findings import Place
 from pipeproof.core.limits import MAX_NESTING
 
-_TO_NEXT_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}])')
+_IRRELEVANT = bytes(byte for byte in range(256) if byte not in b'[]{}"\n')
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -29,13 +33,14 @@ def parse_json(text: str, file: str) -> Any:
         closed += 1
         return members
 
-    for _, depth, line in brackets(text):
-        if depth > MAX_NESTING:
-            raise InputError(f"nested beyond the limit of {MAX_NESTING} levels", Place(file, line))
+    nesting = brackets(text)
+    if nesting.depth.max(initial=0) > MAX_NESTING:
+        line = int(nesting.line[np.argmax(nesting.depth > MAX_NESTING)])
+        raise InputError(f"nested beyond the limit of {MAX_NESTING} levels", Place(file, line))
     try:
         value = json.loads(text, object_pairs_hook=without_repeats)
     except _RepeatedKey as error:
-        line = [line for mark, _, line in brackets(text) if mark == "}"][closed]
+        line = nesting.lines_of("}")[closed]
         cause = f"the key {quoted(error.args[0])} is given twice in the object that ends here"
         raise InputError(cause, Place(file, line)) from None
     except json.JSONDecodeError as error:
@@ -50,15 +55,30 @@ def parse_json(text: str, file: str) -> Any:
     return value
 
 
-def brackets(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each bracket outside strings, with the depth of what it opens or closes, and its line."""
-    at, depth, line = 0, 0, 1
-    while match := _TO_NEXT_BRACKET.match(text, at):
-        line += text.count("\n", at, match.end())
-        at, mark = match.end(), match[1]
-        depth += mark in "[{"
-        yield mark, depth, line
-        depth -= mark in "]}"
+@dataclass(frozen=True, eq=False)
+class Brackets:
+    """The brackets outside strings, each with the depth of what it opens or closes."""
+
+    mark: NDArray[np.uint8]
+    depth: Ints
+    line: Ints
+
+    def lines_of(self, mark: str, depth: int | None = None) -> list[int]:
+        wanted = (self.mark == ord(mark)) & (True if depth is None else self.depth == depth)
+        lines: list[int] = self.line[wanted].tolist()
+        return lines
+
+
+def brackets(text: str) -> Brackets:
+    plain = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(plain.translate(None, _IRRELEVANT), np.uint8)
+    in_string = np.logical_xor.accumulate(marks == ord('"'))
+    opens = ((marks == ord("[")) | (marks == ord("{"))) & ~in_string
+    closes = ((marks == ord("]")) | (marks == ord("}"))) & ~in_string
+    found = opens | closes
+    opens, closes = opens[found], closes[found]
+    depth = np.cumsum(opens.astype(np.int8) - closes, dtype=np.int32) + closes
+    return Brackets(marks[found], depth, np.cumsum(marks == ord("\n"), dtype=np.int32)[found] + 1)
 
 
 def _likely_slip(text: str, at: int) -> str:

@@ -39,7 +39,7 @@ def parse_program(text: str, file: str) -> Program:
         found = raw.get("format") if isinstance(raw, dict) else None
         cause = f"its format is {quoted(str(found))}" if found else "it names no format"
         raise InputError(f'{cause}; this release reads "format": "{schema.FORMAT}"', Place(file))
-    lines = [n for mark, depth, n in brackets(text) if mark == "{" and depth == _OPERATION_DEPTH]
+    lines = brackets(text).lines_of("{", _OPERATION_DEPTH)
     try:
         content = msgspec.convert(raw, schema.ProgramFile)
     except msgspec.ValidationError as error:

@@ -80,12 +80,9 @@ def test_a_large_failure_is_found_where_the_ranking_must_be_synthesized(tmp_path
 
 
 def test_a_failure_beyond_the_limits_is_unknown_and_named(written):
-    result = prove(
-        written(warmup("(pp - rank - 1) % 100000 + 1")), Settings(solver_seconds=8), **DEADLOCK
-    )
+    result = prove(written(warmup("(pp - rank - 1) % 100000 + 1")), patient(), **DEADLOCK)
     assert result.verdict == "unknown"
-    if result.checked_sizes and "time limit" not in result.theorems[0].evidence[0]:
-        assert "pp=100001, microbatches=2" in prove_text(result)
+    assert "It may fail at pp=100001, microbatches=2" in prove_text(result)
 
 
 @pytest.mark.parametrize(

@@ -102,14 +102,17 @@ class DeadlockJudge(Judge):
         premises = self.solver.prove(self._premises, sizes)
         if premises is None:
             return None
+        # On a single rank no message travels.
+        graphs = [compute_edges(self.model)] if sizes.pp == (1, 1) else self._graphs
         tried: list[tuple[int, Ranking]] = []
         for candidate, how in self._candidates(sizes):
-            for number, edges in enumerate(self._graphs):
+            for number, edges in enumerate(graphs):
                 ranking = self._fitted(candidate, edges)
                 if (number, ranking) in tried:
                     continue
                 tried.append((number, ranking))
-                if queries := self.solver.prove(growths(edges, ranking), sizes):
+                # The last edges, of data and transfers, are those on which a wrong ranking fails.
+                if queries := self.solver.prove(growths(edges[::-1], ranking), sizes):
                     if how == _SYNTHESIZED or sizes.pp[1] is None:
                         self.certificate.rankings[self._label(sizes)] = ranking
                     return Proof((*premises, *queries), how)
@@ -125,6 +128,8 @@ class DeadlockJudge(Judge):
             size = self.solver.smallest_violation(growths(self._graphs[0], fitted), sizes)
             if size and self.fails(size):
                 return size
+        if self.out_of_reach and self.model.warmup is not None and not self.buffer:
+            return Open("the warm-up does not meet the condition of the theorem on warm-ups")
         # A ranking of the compute alone is found much faster, and is often all that is missing.
         for graph in [edges] if self.comms == "torch" else [compute_edges(self.model), edges]:
             found = synthesize(self.model, graph, sizes, self.solver, self.fails)
@@ -136,6 +141,6 @@ class DeadlockJudge(Judge):
         return Open("no ranking was found")
 
     def refutation(self, size: Size) -> Query | None:
-        edges = self._graphs[-1]
+        edges = self._graphs[-1][::-1]
         ranking = self._fitted(by_slot(self.model), edges)
         return self.solver.refute(chain(self._premises, growths(edges, ranking)), Sizes.only(size))

@@ -71,6 +71,13 @@ def test_the_suggested_claims_work_once_they_are_uncommented(repo):
     assert not Path(".github").exists()
 
 
+def test_a_model_that_refuses_small_sizes_is_still_proved(repo):
+    repo.model()
+    repo.edit("schedule.py", '"mine",', '"mine", requires={"8 ranks": lambda pp: pp >= 8},')
+    assert "not claimed for small sizes" in repo.run("init").out
+    assert "2 of 2 claims met" in repo.run("gate").out
+
+
 def test_nothing_is_overwritten_or_written_twice(repo):
     repo.copy(CSV, "s.csv")
     repo.write("specs/s.toml", "mine")

@@ -142,6 +142,7 @@ def _expand(spec: Spec, table: ClaimTable, folder: Path, place: Locate) -> Itera
             statement(question),
             replace(question, training=found_training, rules=found_rules),
             table.about,
+            spec.about,
             other_settings(question),
             table.fails is not None,
             table.fault,

@@ -149,11 +149,13 @@ def _spec_text(
             if isinstance(answer, InputError)
             else "it " + answer.message.removeprefix("it ")
         )
-        if question.sizes != "all":
+        if question.sizes != "all" and not (isinstance(answer, Finding) and is_model(subject)):
             warnings.append(f"{subject} is left out: {why}.")
             return None
-        claims.append(f"# Not claimed: {question.property} for all sizes.\n")
-        warnings.append(f"{subject}: {question.property} is not claimed for all sizes: {why}.")
+        sizes = "all sizes" if question.sizes == "all" else "small sizes"
+        warnings.append(f"{subject}: {question.property} is not claimed for {sizes}: {why}.")
+    if not claims:
+        return None
     file = file_of(subject)
     written = subject
     if file:

@@ -53,6 +53,7 @@ class Claim:
     statement: str
     question: Question
     about: str = ""
+    spec_about: str = ""
     settings: tuple[str, ...] = ()  # in words, other than comms and machine
     known_failure: bool = False
     fault: FaultKind | None = None  # how, and where first, a known failure fails

@@ -47,6 +47,7 @@ class ClaimResult:
     message: str  # one line: what was found, and what moved
     finding: Finding
     about: str = ""
+    spec_about: str = ""
     settings: tuple[str, ...] = ()  # other than comms and machine, such as `order=any`
     subject_place: Place | None = None  # where in the subject to look, if the claim failed
     changes: tuple[Change, ...] = ()  # against the baseline

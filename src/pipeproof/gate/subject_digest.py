@@ -4,6 +4,7 @@ import ast
 import hashlib
 import sys
 from collections.abc import Iterator
+from importlib import import_module
 from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 
@@ -22,6 +23,7 @@ _PURE = frozenset(
 _WAYS_OUT = frozenset(
     {"open", "input", "eval", "exec", "compile", "breakpoint", "help", "getattr", "globals"}
     | {"locals", "vars", "hash", "id", "sys", "os", "builtins", "inspect", "modules"}
+    | {"get_type_hints", "ForwardRef", "make_dataclass"}
 )
 _HARMLESS_DUNDERS = frozenset({"__name__", "__all__", "__init__", "__post_init__", "__doc__"})
 
@@ -72,18 +74,38 @@ def _python_digests(model: Path) -> dict[str, str]:
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+    """The modules that a file imports. Of a pure one it may use only the public names."""
+    nodes = list(ast.walk(tree))
+    bound: dict[str, list[str]] = {}  # by `import module`
+    for node in nodes:
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            for alias in node.names:
+                if "." in alias.name and not alias.asname:  # that binds the whole package
+                    raise _NotSealed
+                bound.setdefault(alias.asname or alias.name, []).append(alias.name)
+                yield alias.name
         elif isinstance(node, ast.ImportFrom):
-            if node.level:
+            if node.level or not node.module:
                 raise _NotSealed
-            whole = node.module == "pipeproof"
-            yield from (f"pipeproof.{a.name}" if whole else node.module or "" for a in node.names)
+            for alias in node.names:
+                _require_public(node.module, alias.name)
+            yield node.module
         elif isinstance(node, ast.Name | ast.Attribute | ast.alias):
             name = next(value for _, value in ast.iter_fields(node) if isinstance(value, str))
-            if name in _WAYS_OUT or (name.startswith("__") and name not in _HARMLESS_DUNDERS):
+            hidden = "_" if isinstance(node, ast.Attribute) else "__"
+            if name in _WAYS_OUT or (name.startswith(hidden) and name not in _HARMLESS_DUNDERS):
                 raise _NotSealed
+    attributes = {node.value: node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    for node in nodes:
+        for module in bound.get(node.id, ()) if isinstance(node, ast.Name) else ():
+            _require_public(module, attributes.get(node, ""))
+
+
+def _require_public(module: str, name: str) -> None:
+    if module in _PURE and name != "*":
+        loaded = import_module(module)
+        if name not in getattr(loaded, "__all__", dir(loaded)):
+            raise _NotSealed
 
 
 def _helper(module: str, folder: Path) -> list[Path]:

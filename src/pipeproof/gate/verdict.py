@@ -43,6 +43,7 @@ def result_of(claim: Claim, finding: Finding, recorded: Entry | None) -> ClaimRe
         message,
         finding,
         claim.about,
+        claim.spec_about,
         claim.settings,
         _subject_place(claim, finding) if verdict == "fault" else None,
         changes,

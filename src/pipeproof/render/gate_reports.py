@@ -80,6 +80,7 @@ def _proofs(claims: Sequence[ClaimResult]) -> Iterator[str]:
     for file, group in groupby(claims, key=lambda claim: claim.place.file):
         of_spec = list(group)
         yield f"## {md.text(Path(file).stem)}"
+        yield md.text(of_spec[0].spec_about)
         yield _subjects_table([claim for claim in of_spec if claim.property != "theorem"])
         for claim in of_spec:
             if claim.property == "theorem":

@@ -72,8 +72,10 @@ def worst_bytes(program):
                     size
                     for size, resident, users in own
                     if resident
-                    or (("start", users[0]) in done
-                    and any(("finish", user) not in done for user in users))
+                    or (
+                        ("start", users[0]) in done
+                        and any(("finish", user) not in done for user in users)
+                    )
                 )
                 peaks[rank] = max(peaks[rank], alive)
     return tuple(peaks)

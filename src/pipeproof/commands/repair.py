@@ -9,6 +9,7 @@ from pipeproof.core.errors import InputError
 from pipeproof.core.files import write_text
 from pipeproof.core.findings import Place
 from pipeproof.core.op_lists import NOP, OpList
+from pipeproof.core.passes import Pass
 from pipeproof.core.program import Program
 from pipeproof.core.settings import Settings
 from pipeproof.lower.lowering import lower
@@ -86,7 +87,7 @@ def _by_rules(
             "has none; leave it out to get the dependencies that this program needs"
         )
     lists = read_op_lists(Path(subject))
-    found = [insertions(model, op_list) for op_list in lists]
+    found = _insertions(model, lists, rules)
 
     def changed(left_out: Insertion | None = None) -> list[OpList]:
         kept = ([one for one in rank if one is not left_out] for rank in found)
@@ -119,6 +120,23 @@ def _by_rules(
     elif output:
         write_op_lists(output, after)
     return replace(result, rules=rules, notes=tuple(notes), output=str(output) if output else None)
+
+
+def _insertions(model: Pass, lists: Sequence[OpList], rules: str) -> list[list[Insertion]]:
+    try:
+        found = [insertions(model, op_list) for op_list in lists]
+    except InputError:
+        raise
+    except Exception as error:  # the pass's tests are a user's code
+        raise InputError(f"{type(error).__name__}: {error}", Place(rules)) from None
+    for op_list, rank in zip(lists, found, strict=True):
+        for one in (one for one in rank if one.source >= one.position):
+            raise InputError(
+                f"rule {one.rule.name} would wait for operation {one.source}, which is listed "
+                "after its nop",
+                op_list.ops[one.target].place,
+            )
+    return found
 
 
 def _dependency(program: Program, edge: Edge, why: str, needed: bool | None = None) -> Dependency:

@@ -45,6 +45,7 @@ Side = tuple[int, Sequence[int]]  # a rank, and some of its operations
 class Meeting:
     """The k-th part on a holder's side finishes once part k - lag of each awaited side starts."""
 
+    channel: Channel
     holders: Sequence[Side]
     awaited: Sequence[Side]
     lag: int = 0
@@ -83,8 +84,9 @@ def whole_meetings(channel: Channel, buffer: int) -> list[Meeting]:
     """All that a channel waits for, in whichever order its operations are launched."""
     sides = [(end.rank, end.ops) for end in channel.ends]
     if channel.collective:
-        return [Meeting(sides, sides)]
-    return [Meeting(sides[1:], sides[:1]), Meeting(sides[:1], sides[1:], buffer)]
+        return [Meeting(channel, sides, sides)]
+    sender, receiver = sides[:1], sides[1:]
+    return [Meeting(channel, receiver, sender), Meeting(channel, sender, receiver, buffer)]
 
 
 def meetings_of(channel: Channel, buffer: int, graphs: Sequence[RankGraph]) -> Iterator[Meeting]:
@@ -97,6 +99,7 @@ def meetings_of(channel: Channel, buffer: int, graphs: Sequence[RankGraph]) -> I
         for k in range(whole.lag, len(channel.ends[0].ops)):
             holders = [(rank, (ops[k],)) for rank, ops in whole.holders]
             if channel.collective:
-                yield Meeting(holders, holders)
+                yield Meeting(channel, holders, holders)
             else:
-                yield Meeting(holders, [(r, (ops[k - whole.lag],)) for r, ops in whole.awaited])
+                awaited = [(rank, (ops[k - whole.lag],)) for rank, ops in whole.awaited]
+                yield Meeting(channel, holders, awaited)

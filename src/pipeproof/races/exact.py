@@ -99,14 +99,18 @@ def _shortfalls(
     # Which parts pair is open. But a communicator runs one operation at a time, so the running one
     # holds its side's last started part, and it is enough to count the started parts.
     def parts_started(side: Side) -> str:
-        return count(map(windows[side[0]].started, side[1]))
+        return query.count_of(map(windows[side[0]].started, side[1]))
 
     fewest = query.number(f"n{number}")
     query.require(*(f"(>= {fewest} {parts_started(side)})" for side in meeting.awaited))
-    for rank, ops in meeting.holders:
+    shortfalls = []
+    for side in meeting.holders:
+        rank, ops = side
         require_one_by_one(windows[rank], sorted(set(ops)), f"c{number}_{rank}")
-    enough = f"(+ {fewest} {meeting.lag})"
-    return [(side, f"(> {parts_started(side)} {enough})") for side in meeting.holders]
+        ahead = query.flag(f"a{number}_{rank}")
+        query.require(no(ahead), f"(> {parts_started(side)} (+ {fewest} {meeting.lag}))")
+        shortfalls.append((side, ahead))
+    return shortfalls
 
 
 def require_one_by_one(window: Window, ops: Sequence[int], name: str) -> None:
@@ -142,6 +146,9 @@ def _require_reasons(window: Window, short: Mapping[tuple[int, int], list[str]])
         query.require(no(started), finished, *short.get((window.rank, op), ()))
         query.require(no(finished), started)
         query.require(no(started), all_of(map(window.finished, waits[op])))
+    # The first unfinished operation in launch order is running. Told so, z3 need not find it out.
+    running = (window.running(op) for op in window.ops if (window.rank, op) in short)
+    query.require(all_of(map(window.finished, window.ops)), *running)
 
 
 def mispairing_launch(

@@ -17,7 +17,8 @@ from pipeproof.races.lifetimes import Lifetimes, State, certain_waits, cut_bound
 from pipeproof.races.smt import Deadline, GaveUp, Query, all_of, at_most_one, count, no, values_of
 
 MAX_EXACT_OPERATIONS = 600  # on all ranks together
-MAX_SECONDS = 15.0
+MAX_SECONDS = 30.0
+_MAX_REPLAYED_OPERATIONS = 100_000  # each rank's figure takes one replay of the whole program
 
 
 def worst_memory(
@@ -41,7 +42,7 @@ def worst_memory(
         toward = (*listed[:rank], _order_toward(graphs[rank], state), *listed[rank + 1 :])
         reached = (
             lifetimes.bytes_in(state) == bound
-            and deadline.left > 0
+            and len(program) * len(ranks) <= _MAX_REPLAYED_OPERATIONS
             and _reaches(graphs, meetings, toward, rank, state)
         )
         if not reached and len(program) <= MAX_EXACT_OPERATIONS:

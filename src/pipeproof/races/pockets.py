@@ -7,7 +7,7 @@ so the meetings of a cycle share a strongly connected component in both.
 An operation can be queued behind any on its lane that need not follow it. To keep the graphs
 linear, a lane is a chain in listed order, plus an edge from each operation back to the first that
 it may overtake. The fine graph has the real lanes and the dependencies. The coarse one has a single
-lane for all that a rank communicates; when that is a plain chain, it is the test for a common order.
+lane for all that a rank communicates; as a plain chain, that is the test for a common order.
 """
 
 from collections import Counter
@@ -55,7 +55,18 @@ def refined(graphs: Sequence[RankGraph], coarse: list[list[Meeting]]) -> list[li
     for n, pocket in enumerate(pockets_of(graphs, list(number), fine=True)):
         for meeting in pocket:
             pockets.setdefault((n, number[meeting]), []).append(meeting)
-    return sorted(pockets.values(), key=len)
+    return sorted((p for p in pockets.values() if not _on_one_channel(p)), key=len)
+
+
+def _on_one_channel(pocket: Sequence[Meeting]) -> bool:
+    """One channel between distinct ranks cannot hang by itself, since its ends are equally long.
+
+    Suppose that only its operations can be held up, and take the held part of the lowest turn. It
+    awaits a part of no higher turn that has not started. On that part's rank, the first unfinished
+    operation is then held on this channel, at a still lower turn.
+    """
+    channel = pocket[0].channel
+    return not channel.is_loop and all(meeting.channel is channel for meeting in pocket)
 
 
 def _coarse_waits(graph: RankGraph) -> Iterator[Edge]:

@@ -28,6 +28,7 @@ class Query:
     def __init__(self) -> None:
         self._declared: dict[str, str] = {}
         self._facts: list[str] = []
+        self._counts: dict[tuple[str, ...], str] = {}
 
     def flag(self, name: str) -> str:
         self._declared[name] = "Bool"
@@ -36,6 +37,16 @@ class Query:
     def number(self, name: str) -> str:
         self._declared[name] = "Int"
         return name
+
+    def count_of(self, terms: Iterable[str]) -> str:
+        """A name for how many of these hold, with its range spelt out for the solver."""
+        key = tuple(terms)
+        if key not in self._counts:
+            name = self._counts[key] = self.number(f"k{len(self._counts)}")
+            self.require(f"(= {name} {count(key)})")
+            self.require(f"(<= 0 {name} {len(key)})")
+            self.require(no(all_of(key)), f"(= {name} {len(key)})")
+        return self._counts[key]
 
     def require(self, *alternatives: str) -> None:
         self._facts.append(f"(assert {any_of(alternatives)})")
@@ -61,8 +72,9 @@ def values_of(solver: z3.Solver | z3.Optimize, deadline: Deadline) -> dict[str, 
         if answer == z3.sat:
             model = solver.model()
             return Counter({name.name(): _as_int(model[name]) for name in model.decls()})
-        if "interrupted" in solver.reason_unknown():  # z3 takes Ctrl-C for itself
-            raise KeyboardInterrupt
+        reason = solver.reason_unknown()
+        if "keyboard" in reason or ("canceled" in reason and deadline.left > 0.1):
+            raise KeyboardInterrupt  # z3 takes the signal for itself
     raise GaveUp(f"z3 gave no answer within {deadline.seconds:g} s; raise --solver-seconds")
 
 
@@ -82,13 +94,8 @@ def all_of(terms: Iterable[str]) -> str:
     return f"(and true {' '.join(terms)})"
 
 
-def total(weighted: Iterable[tuple[str, int]]) -> str:
-    """The sum of the weights whose condition holds."""
-    return f"(+ 0 0 {' '.join(f'(ite {term} {weight} 0)' for term, weight in weighted)})"
-
-
 def count(terms: Iterable[str]) -> str:
-    return total(Counter(terms).items())
+    return f"(+ 0 0 {' '.join(f'(ite {term} {n} 0)' for term, n in Counter(terms).items())})"
 
 
 def at_most_one(terms: Iterable[str]) -> str:

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from pipeproof.check.wording import ranks_text
 from pipeproof.core.columns import ints
 from pipeproof.core.program import Program
 from pipeproof.races.channels import channels_of
@@ -34,7 +35,7 @@ class Edge:
 class Mended:
     program: Program
     decision: Decision  # on `program`
-    # Each added dependency, and what fails without it; None where time ran out before that was known.
+    # Each added dependency, and what fails without it; None where the time ran out first.
     reasons: dict[Edge, str | None]
 
 
@@ -113,7 +114,8 @@ def _pruned(
         groups = [doubtful] if doubtful else []
         while groups and deadline.left:
             group = groups.pop()
-            rest = [edge for edge in kept if edge not in set(group)]
+            dropped = set(group)
+            rest = [edge for edge in kept if edge not in dropped]
             decision = decide(with_edges(program, rest), deadline.left)
             if decision.verdict == "ok":
                 kept = rest
@@ -161,5 +163,4 @@ def _consequence(decision: Decision) -> str:
     fault = decision.faults[0]
     outcome = "hangs" if fault.kind == "deadlock" else "mispairs"
     ranks = sorted({step.rank for step in fault.steps})
-    where = f" rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" if ranks else ""
-    return f"without it, a launch order {outcome}{' on' * bool(where)}{where}"
+    return f"without it, a launch order {outcome} on {ranks_text(ranks)}"

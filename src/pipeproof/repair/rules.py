@@ -27,7 +27,7 @@ class Insertion:
 
 
 def insertions(model: Pass, op_list: OpList) -> list[Insertion]:
-    """Every rule looks at the list as it was given. What a rule has already added is not repeated."""
+    """Every rule looks at the list as given. What a rule has already added is not repeated."""
     if not model.applies(op_list):
         return []
     found = [insertion for rule in model.rules for insertion in _of_rule(rule, op_list.ops)]

@@ -34,7 +34,8 @@ def program_of(lists: Sequence[OpList]) -> Program:
     for op_list in lists:
         for name, size in op_list.sizes.items():
             sizes_of[name].add(size)
-    ranks, sizes = [], {}
+    ranks = []
+    sizes: dict[str, int] = {}
     for op_list in lists:
         # Names are local to a rank, while a Program has one size for each.
         own = {n: f"{n}@rank{op_list.rank}" for n in op_list.sizes if len(sizes_of[n]) > 1}

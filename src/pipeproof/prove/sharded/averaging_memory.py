@@ -27,7 +27,7 @@ def averaging_saves_memory(name: str, step: Step, model: Pass, seconds: float) -
         f"2 ranks, and up to {_MOST_BUCKETS} buckets",
         (
             "The reduces have a stream of their own, and the other rank owns every bucket.",
-            "A bucket is freed when its last user finishes. The allocator's caching is not modelled.",
+            "A bucket is freed when its last user finishes; the allocator is not modelled.",
         ),
         Basis.CHECKED,
     )

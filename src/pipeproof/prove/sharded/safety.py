@@ -81,8 +81,8 @@ def _first_fault(programs: Iterator[tuple[Sample, Program]], deadline: Deadline)
 
 def chained_is_safe(name: str, step: Step, model: Pass, seconds: float) -> Theorem:
     statement = (
-        "Under `chained`, the step neither hangs nor mispairs, with or without the pass: every rank "
-        "lists the same collectives, and launches them as listed."
+        "Under `chained`, the step neither hangs nor mispairs, with or without the pass: every "
+        "rank lists the same collectives, and launches them as listed."
     )
     deadline = Deadline.after(seconds)
     small = chain(samples(step, NO_PASS, most=2), samples(step, model, most=2))
@@ -156,12 +156,13 @@ def races_remain(name: str, step: Step, model: Pass, seconds: float) -> Theorem:
             return shown(theorem, "Not established: the time limit was reached.")
         for first, then in combinations(sample.graph.communicating, 2):
             kinds = (sample.operations[first][0].name, sample.operations[then][0].name)
-            if kinds not in found and not sample.graph.always_in_order((first, then)):
-                if fault := _swapped(sample, first, then):
-                    found[kinds] = fault
-    for kinds in found.keys() - set(REMAINING_RACES):
+            if kinds in found or sample.graph.always_in_order((first, then)):
+                continue
+            if fault := _swapped(sample, first, then):
+                found[kinds] = fault
+    for kinds in sorted(found.keys() - set(REMAINING_RACES)):
         return refuted(theorem, found[kinds])
-    for first_kind, then_kind in set(REMAINING_RACES) - found.keys():
+    for first_kind, then_kind in sorted(set(REMAINING_RACES) - found.keys()):
         return shown(theorem, f"No witness shows a {first_kind} and a {then_kind} racing.")
     examples = (f"{found[kinds].kind}: {found[kinds].message}." for kinds in REMAINING_RACES)
     return shown(replace(theorem, verdict="ok"), *examples)

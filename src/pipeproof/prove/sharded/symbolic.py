@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import TypeAlias
 
 import z3
 
@@ -11,7 +12,7 @@ from pipeproof.core.passes import Match, Pass, Prior, Rule
 from pipeproof.core.step import Family, Step, Var
 from pipeproof.prove.solver import Undecided
 
-Term = z3.BoolRef
+Term: TypeAlias = z3.BoolRef
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,7 +86,7 @@ def test_local_operations_with_a_ring_are_compute(tmp_path):
 
 
 def test_a_sequential_executor_launches_as_listed(tmp_path):
-    assert read_folder(folder_of(tmp_path, {"sequential": True})).order == "listed"
+    assert read_folder(folder_of(tmp_path, {"sequential": True, "ops": [op("scale")]})).order == "listed"
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,8 @@ def test_a_wrong_file_is_refused_by_name(fields, cause, tmp_path):
 def test_a_wrong_folder_is_refused_by_name(tmp_path):
     with pytest.raises(InputError, match="did you mean its folder 'after'"):
         read_folder(PADDLE / "dp2-s2-amp-clip")
-    folder_of(tmp_path, {}, {})
+    with pytest.raises(InputError, match="hold no operations"):
+        read_folder(folder_of(tmp_path, {}, {}))
     (tmp_path / "rank1.json").rename(tmp_path / "rank2.json")
     with pytest.raises(InputError, match=r"rank1\.json is missing, though rank2\.json is there"):
         read_folder(tmp_path)

@@ -53,6 +53,8 @@ def read_op_lists(folder: Path) -> list[OpList]:
         lists.append(_read_op_list(path, rank, len(paths)))
         operations += len(lists[-1].ops)
         require_at_most(operations, MAX_OPERATIONS, "the number of operations", Place(str(folder)))
+    if not operations:
+        raise InputError("its op lists hold no operations", Place(str(folder)))
     return lists
 
 
@@ -100,7 +102,7 @@ def _read_op_list(path: Path, rank: int, ranks: int) -> OpList:
                 f"ring {ring} has rank {highest}, but rank{highest}.json is missing", place
             )
     # Nothing else in a valid file is an object at this depth.
-    lines = (line for mark, depth, line in brackets(text) if (mark, depth) == ("{", 3))
+    lines = brackets(text).lines_of("{", depth=3)
     ops = tuple(
         paddle_op(record, rank, rings, Place(str(path), line))
         for record, line in zip(file.ops, lines, strict=True)

@@ -104,6 +104,7 @@ def train(rank: Rank, job: Job) -> Outcome | None:
         losses.append(tuple(finite(found.get(index)) for index in range(setup.samples)))
         if judge:
             judge.step(step, samples, reports)
+        del report, reports
         rank.progress(f"step {step}" if rank.index == 0 else "")
     peaks = _on_first_rank(rank, trainer and (trainer.meter.peak, trainer.meter.peak_bytes))
     outcome = Outcome(faults, tuple(losses), tuple(peaks))

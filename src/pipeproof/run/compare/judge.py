@@ -17,6 +17,7 @@ from pipeproof.run.compare.evidence import Measurement, comparison_of
 from pipeproof.run.compare.reference import Pass, PlainModel, Reference, Tensors
 from pipeproof.run.compare.tolerance import Arithmetic, norm
 from pipeproof.run.model.building import Sample
+from pipeproof.run.model.optimizer import is_finite
 from pipeproof.run.model.pipeline import Pipeline
 from pipeproof.run.model.task import Task
 from pipeproof.run.result import Comparison, Quantity
@@ -57,7 +58,7 @@ class Judge:
             return
         reference, scale = self.reference, self.reference.scale
         own = reference.backward(step, samples)
-        overflow = not all(gradient.isfinite().all() for gradient in reference.gradients.values())
+        overflow = not all(map(is_finite, reference.gradients.values()))
         if not all(map(isfinite, own.losses)) or (overflow and not self._setup.loss_scale):
             self.undecided = (
                 f"in step {step}, one plain process itself gets numbers that are not finite"
@@ -77,7 +78,7 @@ class Judge:
             copies = self._copies(reports, "gradients")
             self._measured += self._tensors("gradients", step, gradients, copies, allowed)
             for name, (first, *_) in copies.items():
-                if first.tensor.isfinite().all():
+                if is_finite(first.tensor):
                     gradients[name].copy_(first.tensor)
         del own, twin
         global_norm = reference.update()
@@ -138,7 +139,7 @@ class Judge:
         self._twin.load(model.parameters)
         rounded = [replace(sample, batch=sample.on(model.precision)) for sample in samples]
         try:
-            return self._twin.run(step, rounded, self.names)
+            return self._twin.run(step, rounded, self._arithmetic.measured_by_twin(self.names))
         except InputError as error:
             self.undecided = f"the rounding noise cannot be measured in {finer.dtype}: {error}"
             return None
@@ -172,16 +173,18 @@ class Judge:
     ) -> Iterator[Measurement]:
         noun = noun or ("gradient" if quantity == "gradients" else "new value")
         for name, right in expected.items():
-            what, stages = f"the {noun} of {name}", self._stages[name]
-            base = Measurement(
-                quantity, step, what, inf, allowed.get(name, 0), norm(right), (), stages
-            )
+            limit, stages = allowed.get(name, 0), self._stages[name]
+            base = Measurement(quantity, step, f"the {noun} of {name}", 0, limit, 1, stages=stages)
             if name not in copies:
-                yield replace(base, detail="is on no rank")
+                yield replace(base, error=inf, detail="is on no rank")
             for copy in copies.get(name, ()):
-                error = norm(copy.tensor.to(right.device) - right)
+                theirs = copy.tensor.to(right.device)
+                if not limit and theirs.equal(right):
+                    yield base
+                    continue
+                error = norm(theirs - right)
                 detail = "" if isfinite(error) else "is not finite"
-                yield replace(base, error=error, ranks=copy.ranks, detail=detail)
+                yield replace(base, error=error, size=norm(right), ranks=copy.ranks, detail=detail)
 
     def _scaling(self, step: int, overflow: bool, report: StepReport) -> Measurement:
         def words(skipped: bool, scale: float) -> str:

@@ -24,7 +24,7 @@ class Pass:
 
     def mean(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
         first, *others = (gradients[name].to(dtype) for gradients in self.by_replica)
-        return sum(others, first) / len(self.by_replica)
+        return sum(others, first) / len(self.by_replica) if others else first
 
 
 class PlainModel:
@@ -56,7 +56,9 @@ class PlainModel:
                 with self.precision.autocast(), KeyedDraws(keys):
                     loss = self._task.loss(self._model, batch).to(wide)
                 weighted = loss * (sample.count * setup.modes.dp / tokens)
-                (weighted * scale).backward()  # type: ignore[no-untyped-call]
+                torch.autograd.backward(
+                    weighted * scale, inputs=[self.parameters[n] for n in names]
+                )
             losses.append(float(loss.detach()))
             for name, total in by_replica[index // setup.microbatches].items():
                 if (gradient := self.parameters[name].grad) is not None:

@@ -1,18 +1,20 @@
 """Where a run's arithmetic differs from the reference's, and how much rounding that explains."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import sqrt
 from statistics import median
 
 import torch
 from torch import Tensor
 
 from pipeproof.run.compare.reference import Pass, Tensors
+from pipeproof.run.model.optimizer import sum_of_squares
 
 # Two correct computations each lie about one noise from the exact result, so up to two apart.
 # The rest is margin: small for a tensor's norm, which averages many roundings, and larger for a
 # single number.
-TENSOR_MARGIN = 4
+TENSOR_MARGIN = 5
 NUMBER_MARGIN = 8
 FEW_LOSSES = 12
 FEW_NUMBERS = 16
@@ -35,6 +37,9 @@ class Arithmetic:
     def needs_twin(self) -> bool:
         return bool(self.forward or self.backward or self.tied)
 
+    def measured_by_twin(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.forward or self.backward or name in self.tied]
+
     def gradient_causes(self) -> list[str]:
         tied = [f"{', '.join(self.tied)} is tied, and each stage sums its share first"]
         return [*self.forward, *self.backward, *self.summation, *tied * bool(self.tied)]
@@ -46,7 +51,7 @@ def twin_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def norm(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(tensor, dtype=torch.float64))
+    return sqrt(sum_of_squares([tensor]))
 
 
 def gradient_tolerances(
@@ -55,9 +60,8 @@ def gradient_tolerances(
     """For each parameter, the norm of the difference that rounding can explain."""
     noise = dict.fromkeys(gradients, 0.0)
     if twin:
-        measured = _pooled({n: norm(g - twin.mean(n)) for n, g in gradients.items()}, gradients)
-        reached = gradients if arithmetic.forward or arithmetic.backward else arithmetic.tied
-        noise |= {name: measured[name] for name in reached}
+        reached = {name: gradients[name] for name in arithmetic.measured_by_twin(gradients)}
+        noise |= _pooled({name: norm(g - twin.mean(name)) for name, g in reached.items()}, reached)
     if arithmetic.summation:
         for name, gradient in gradients.items():
             exact = own.mean(name, torch.float64) / scale

@@ -36,8 +36,8 @@ class Precision:
             return nullcontext()
         return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
 
-    def take(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+    def copy(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None, copy=True)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Built:
 def build(task: Task, seed: int, precision: Precision, *, hollow: bool = False) -> Built:
     """A hollow model has parameters of the right shapes that take no memory."""
     with _seeded(origin_of(seed)), users_code("building the model"):
-        with _without_storage() if hollow else nullcontext():
+        with _without_storage() if hollow or task.weights else nullcontext():
             model = task.model()
         if not isinstance(model, nn.Module):
             raise InputError(f"the task's `model` returned {type(model).__name__}, not a Module")
@@ -63,19 +63,19 @@ def build(task: Task, seed: int, precision: Precision, *, hollow: bool = False) 
     else:
         initial = _checked_weights(task.weights, {n: tuple(p.shape) for n, p in own.items()})
     working = {
-        name: hollow_like(parameter, precision) if hollow else precision.take(initial(name)).clone()
+        name: hollow_like(parameter, precision) if hollow else precision.copy(initial(name))
         for name, parameter in own.items()
     }
     rebind(model, working)
     for module in model.modules():
         for name, buffer in module.named_buffers(recurse=False):
             wide = precision.dtype == torch.float64
-            setattr(module, name, precision.take(buffer) if wide else buffer.to(precision.device))
+            setattr(module, name, precision.copy(buffer) if wide else buffer.to(precision.device))
     return Built(model, initial)
 
 
 def hollow_like(tensor: Tensor, precision: Precision) -> Tensor:
-    return precision.take(torch.zeros((), dtype=tensor.dtype)).expand(tensor.shape)
+    return precision.copy(torch.zeros((), dtype=tensor.dtype)).expand(tensor.shape)
 
 
 def rebind(model: nn.Module, values: Mapping[str, Tensor]) -> None:
@@ -98,7 +98,7 @@ class Sample:
 
     def on(self, precision: Precision) -> Batch:
         """A copy, since a model may write to its inputs."""
-        return tree_map_only(Tensor, lambda tensor: precision.take(tensor).clone(), self.batch)
+        return tree_map_only(Tensor, precision.copy, self.batch)
 
 
 def sample(task: Task, seed: int, step: int, microbatch: int) -> Sample:
@@ -146,5 +146,5 @@ def _without_storage() -> Iterator[None]:
             return None
         return nn.Parameter(torch.empty_like(parameter, device="meta"), parameter.requires_grad)
 
-    with register_module_parameter_registration_hook(to_meta):
+    with register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
         yield

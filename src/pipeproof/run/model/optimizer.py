@@ -1,7 +1,7 @@
 """AdamW on fp32 master weights, with clipping by the global norm."""
 
 from collections.abc import Iterable, Sequence
-from math import sqrt
+from math import fsum, isfinite, sqrt
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ BETAS, EPSILON, WEIGHT_DECAY = (0.9, 0.95), 1e-8, 0.1
 # Kernels may round the last few numbers of a tensor in another way than the rest, and may depend
 # on alignment. With every tensor padded to this length, a shard rounds as the whole does.
 ALIGNMENT = 64
+_PIECE = 2**16  # large tensors are worked on in pieces whose temporaries fit in the cache
 
 
 def aligned(length: int, multiple: int = ALIGNMENT) -> int:
@@ -20,7 +21,12 @@ def aligned(length: int, multiple: int = ALIGNMENT) -> int:
 
 def sum_of_squares(gradients: Iterable[Tensor]) -> float:
     """In fp64, so that the order of the terms is lost when the norm is rounded to fp32."""
-    return sum(float(torch.linalg.vector_norm(g, dtype=torch.float64)) ** 2 for g in gradients)
+    pieces = (piece.double() for g in gradients for piece in torch.split(g.flatten(), _PIECE))
+    return fsum(float(piece @ piece) for piece in pieces)
+
+
+def is_finite(tensor: Tensor) -> bool:
+    return not tensor.numel() or all(isfinite(end) for end in tensor.aminmax())
 
 
 def norm_from(squares: float) -> float:
@@ -36,25 +42,30 @@ class MasterAdamW:
         self._learning_rate, self._clip_norm = learning_rate, clip_norm
         self._means = [torch.zeros_like(master) for master in masters]
         self._variances = [torch.zeros_like(master) for master in masters]
-        self._steps = [torch.zeros(()) for _ in masters]
+        self._steps = 0
 
     def step(self, norm: float) -> None:
         share = min(1.0, self._clip_norm / (norm + 1e-6))
         for n, master in enumerate(self.masters):
             assert master.grad is not None
-            adamw(
-                [master],
-                [master.grad * share],
-                [self._means[n]],
-                [self._variances[n]],
-                [],
-                [self._steps[n]],
-                foreach=False,
-                amsgrad=False,
-                beta1=BETAS[0],
-                beta2=BETAS[1],
-                lr=self._learning_rate,
-                weight_decay=WEIGHT_DECAY,
-                eps=EPSILON,
-                maximize=False,
-            )
+            tensors = master, master.grad, self._means[n], self._variances[n]
+            for weight, gradient, mean, variance in zip(
+                *(torch.split(t, _PIECE) for t in tensors), strict=True
+            ):
+                adamw(
+                    [weight],
+                    [gradient * share],
+                    [mean],
+                    [variance],
+                    [],
+                    [torch.tensor(float(self._steps))],
+                    foreach=False,
+                    amsgrad=False,
+                    beta1=BETAS[0],
+                    beta2=BETAS[1],
+                    lr=self._learning_rate,
+                    weight_decay=WEIGHT_DECAY,
+                    eps=EPSILON,
+                    maximize=False,
+                )
+        self._steps += 1

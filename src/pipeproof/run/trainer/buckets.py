@@ -123,7 +123,7 @@ class FlatBucket:
         parts = [slot.of(self.unreduced()) for slot in self.slots if slot.name in names]
         packed = torch.cat([part.flatten() for part in parts])
         collectives.all_reduce(packed, group)
-        for part, total in zip(parts, packed.split([p.numel() for p in parts]), strict=True):
+        for part, total in zip(parts, torch.split(packed, [p.numel() for p in parts]), strict=True):
             part.copy_(total.view_as(part))
         if self._modes.dp == 1:
             self._keep(self.unreduced())

@@ -50,7 +50,7 @@ def build_part(
     }
     local = {slot.name: slot.of(flat.working) for flat in buckets.values() for slot in flat.slots}
     frozen = {name for stage in stages for name in pipeline.stages[stage].parameters} - set(local)
-    local |= {name: precision.take(own_slice(name)).clone() for name in frozen}
+    local |= {name: precision.copy(own_slice(name)) for name in frozen}
     rebind(model, {name: placed_like(model.get_parameter(name), x) for name, x in local.items()})
     if setup.modes.sharding == 3:
         for flat in buckets.values():

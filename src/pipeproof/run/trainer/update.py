@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, ReduceOp
 
-from pipeproof.run.model.optimizer import MasterAdamW, norm_from, sum_of_squares
+from pipeproof.run.model.optimizer import MasterAdamW, is_finite, norm_from, sum_of_squares
 from pipeproof.run.setup import Setup
 from pipeproof.run.trainer import collectives
 from pipeproof.run.trainer.part import Part
@@ -28,7 +28,7 @@ class Update:
     def unscale(self) -> bool:
         """Whether this rank has seen an overflow."""
         gradients = [flat.gradient().mul_(1 / self.scale) for flat in self.part.buckets.values()]
-        return not all(gradient.isfinite().all() for gradient in gradients)
+        return not all(map(is_finite, gradients))
 
     def sync_flag(self, group: ProcessGroup) -> None:
         flag = torch.tensor([float(self.unscale())], device=self.part.precision.device)

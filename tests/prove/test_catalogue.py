@@ -4,7 +4,7 @@ import pytest
 
 from pipeproof.commands.prove import prove
 from pipeproof.core.findings import Basis, Size
-from pipeproof.core.machines import COMMS_STYLES, MACHINES
+from pipeproof.core.machines import MACHINES
 from pipeproof.core.settings import Settings
 from pipeproof.sources.model_file import BUILT_IN
 
@@ -33,12 +33,13 @@ PEAKS = {
     "zb-v": "min(2 * pp, 2 * microbatches, microbatches + rank + 1)",
     "dualpipe-v": "2 * pp + 1",
 }
-# Every model and style on one machine of each sort; the machines take turns.
+APART = [machine for machine in MACHINES if machine not in BLOCKING]
+# Every model in each way that differs; the machines of one sort take turns. specs/ has them all.
+WAYS = [("adjacent", BLOCKING), ("fused", BLOCKING), (None, APART), ("torch", list(MACHINES))]
 COMBINATIONS = [
-    (name, comms, machines[(m + c) % 3])
+    (name, comms or ("adjacent", "fused")[m % 2], machines[(m + w) % len(machines)])
     for m, name in enumerate(BUILT_IN)
-    for c, comms in enumerate(COMMS_STYLES)
-    for machines in (BLOCKING, [machine for machine in MACHINES if machine not in BLOCKING])
+    for w, (comms, machines) in enumerate(WAYS)
 ]
 
 

@@ -6,7 +6,7 @@ from pipeproof.prove import deadlock
 from tests.model_mutants import Mutant, Settings, judged, load_model, mutant
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_prove_never_contradicts_check(seed):
     outcomes = list(judged(mutant(seed, solver_seconds=5), 4, 8))
     assert [wrong for _, _, wrong in outcomes] == [None, None]

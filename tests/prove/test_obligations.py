@@ -40,8 +40,8 @@ def first_violation(model, obligations):
         (changed("1f1b", backward=(2 * MICROBATCH + 5 - 2 * RANK,)), Size(4, 1)),
         (changed("zb-h1", weight=(3 * MICROBATCH + 8,)), Size(4, 1)),
         (changed("looped-bfs", backward=(number(1), CHUNK, MICROBATCH)), Size(1, 1, 2)),
-        (changed("1f1b", forward=(2 * MICROBATCH + 0 // (PP - 3),)), Size(3, 1)),
-        (changed("1f1b", rules=(Rule("", 0 // (PP - 3) <= 0),)), Size(3, 1)),
+        (changed("1f1b", forward=(2 * MICROBATCH + number(0) // (PP - 3),)), Size(3, 1)),
+        (changed("1f1b", rules=(Rule("", number(0) // (PP - 3) <= 0),)), Size(3, 1)),
     ],
 )
 def test_a_broken_order_is_found_at_its_first_size(model, size):

@@ -18,6 +18,7 @@ class Called:
 
     @property
     def json(self):
+        assert self.out, self.err
         return json.loads(self.out)
 
 

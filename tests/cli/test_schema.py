@@ -124,7 +124,14 @@ def test_what_init_and_gate_print_and_write_validates(tmp_path, monkeypatch):
     published("gate").validate(failing)
 
 
-def test_results_of_runs_validate():
+def test_a_real_runs_output_validates():
+    pytest.importorskip("torch")
+    output = call("run 1f1b --pp 2 --microbatches 2 --steps 1 --json").json
+    assert output["runs"][0]["comparisons"]
+    published("run").validate(output)
+
+
+def test_results_with_missing_numbers_and_injected_faults_validate():
     published("run").validate(json.loads(to_json(samples.ran("mine"))))
     published("gate").validate(json.loads(to_json(samples.gated("mine"))))
 

@@ -89,6 +89,7 @@ def gated(name):
     def claim(title, verdict, finding, **more):
         place = Place(f"{name}.toml", 4)
         words = {"known_failure": False, "statement": name, "message": name, **more}
+        words |= {"about": name, "spec_about": name, "settings": (name,), "subject_place": place}
         return ClaimResult(
             title, place, name, "deadlock-free", verdict=verdict, finding=finding, **words
         )

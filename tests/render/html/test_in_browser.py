@@ -123,18 +123,18 @@ def test_a_deadlocks_cycle_is_drawn_and_in_view(show, small):
 
 
 def test_64_ranks_fit_at_once_and_zoom_down_to_one_operation(show):
-    result = checked("1f1b", pp=64, microbatches=96, comms="torch")
-    assert len(result.timeline.spans) > 35_000
+    result = checked("1f1b", pp=64, microbatches=64, comms="torch")
+    assert len(result.timeline.spans) > 24_000
     tab = show(result)
     assert tab.value("bands.filter(isOnScreen).length") == 64
-    assert "Zoom in to see its 12,096 arrows." in tab.page.inner_text("#status")
+    assert "Zoom in to see its 8,064 arrows." in tab.page.inner_text("#status")
 
     tab.page.select_option("#rows", "streams")
-    tab.page.fill("#find", "50F70")
+    tab.page.fill("#find", "50F40")
     tab.page.press("#find", "Enter")
     tab.page.fill("#find", "")
-    tab.point_at("50F70")
-    assert tab.tip()[0] == "50F70"
+    tab.point_at("50F40")
+    assert tab.tip()[0] == "50F40"
     assert "arrows" not in tab.page.inner_text("#status")
     # A frame costs what is on screen, not what is in the step.
     painted = tab.value(

@@ -24,8 +24,7 @@ def test_from_init_to_a_harmful_change(repo):
     ran = repo.run("gate", "--annotations", "../annotations.txt")
     assert ran.status == 1
     assert "FAIL specs/schedule.toml:4" in ran.out
-    assert "train/schedule.py:5: rank 0 peak 4 -> 8" in ran.out
-    assert "now hangs at pp=2, microbatches=4" in ran.out
+    assert "train/schedule.py:5: now hangs at pp=2, microbatches=4; rank 0 peak 4 -> 8" in ran.out
     assert "deadlock: ../train/schedule.py, pp=2, microbatches=4" in ran.out
     assert "cannot finish before" in ran.out
     assert repo.read("../annotations.txt").startswith("::error file=train/schedule.py,line=5,")

@@ -51,8 +51,10 @@ def test_the_specs_work_and_a_fault_is_told(repo):
     repo.copy(CSV, 'odd "name" \u00e9.csv')
     repo.copy("programs/crossed-sends.json", "hangs.json")
     repo.write("junk.csv", "0F0,0B0,0F1junk\n")
+    repo.model("pp -", name="slip.py")
     ran = repo.run("init", "--machine", "gloo", "--machine", "paddle")
     assert ran.status == 0
+    assert "WARNING: slip.py is left out: slip.py:5: " in ran.out
     assert "WARNING: hangs.json hangs" in ran.out
     assert "WARNING: junk.csv is left out: junk.csv, row 1, cell 3" in ran.out
     claims = json.loads(repo.run("gate", "--json").out)["claims"]
@@ -73,7 +75,7 @@ def test_the_suggested_claims_work_once_they_are_uncommented(repo):
 
 def test_a_model_that_refuses_small_sizes_is_still_proved(repo):
     repo.model()
-    repo.edit("schedule.py", '"mine",', '"mine", requires={"8 ranks": lambda pp: pp >= 8},')
+    repo.edit("schedule.py", "comms=", 'requires={"8 ranks": lambda pp: pp >= 8}, comms=')
     assert "not claimed for small sizes" in repo.run("init").out
     assert "2 of 2 claims met" in repo.run("gate").out
 

@@ -62,7 +62,10 @@ def _subjects_in(path: Path) -> Iterator[str]:
         head = file.read(_HEAD_BYTES).replace(b"\0", b"").decode("latin-1")  # UTF-16 as well
     if suffix == ".py":
         if _OF_INTEREST.search(head):
-            yield from _subjects_in_code(path, syntax_of(path))
+            try:
+                yield from _subjects_in_code(path, syntax_of(path))
+            except InputError:  # a model with a slip in it is one to be told about
+                yield from [str(path)] * ("from pipeproof.model import" in head)
     elif suffix == ".json":
         if '"pipeproof.program/' in head:
             yield str(path)

@@ -179,6 +179,7 @@ def _claim_text(question: Question, finding: Finding) -> str:
         lines.append('sizes = "all"')
     elif question.sizes:
         lines.append(f"sizes = {_GRID_TEXT}")
+        lines.insert(1, 'name = "small sizes"')
         lines.insert(0, "# The baseline follows the peaks and the bubble share at these sizes.")
     return "\n".join(lines) + "\n"
 

@@ -104,6 +104,9 @@ def _prove(question: Question) -> Finding:
     )
     outcome = outcome_of(result.verdict, result.faults)
     smallest = result.faults[0].size if result.faults else None
+    sample = _sample(question)
+    if outcome == "ok" and question.property == "deadlock-free" and any(p.fails for p in sample):
+        return Finding("unknown", "is undecided: a check contradicts the proof, which is a bug")
     message = "proved for all sizes" if outcome == "ok" else DOES[outcome] + at(smallest)
     return Finding(
         outcome,
@@ -114,7 +117,7 @@ def _prove(question: Question) -> Finding:
         smallest,
         result.comms,
         result.machine,
-        points=_sample(question),
+        points=sample,
         theorems=result.theorems,
         notes=result.notes if outcome == "unknown" else (),
     )

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pipeproof.commands.changes import now_does
 from pipeproof.commands.points import Outcome
 from pipeproof.core.findings import Place, Verdict
 from pipeproof.gate.baseline import Entry, changes_since, entry_of
@@ -28,10 +29,15 @@ def result_of(claim: Claim, finding: Finding, recorded: Entry | None) -> ClaimRe
     verdict, message = _against_spec(claim, finding)
     compared = recorded is not None and verdict != "unknown"
     changes = changes_since(recorded, entry_of(claim, finding)) if recorded and compared else ()
-    worse = "; ".join(change.message for change in changes if change.direction == "worse")
-    if worse:
-        message = worse if verdict == "ok" else f"{message}. Since the baseline: {worse}"
-        verdict = "fault"
+    worse = [change.message for change in changes if change.direction == "worse"]
+    if worse and verdict == "ok":
+        verdict, message = "fault", "; ".join(worse)
+    elif worse and claim.known_failure:
+        message = f"{message}. Since the baseline: {'; '.join(worse)}"
+    elif worse:  # the finding itself says best how it fails now
+        others = [words for words in worse if not words.startswith(now_does(finding.outcome))]
+        now = f"now {message.removeprefix('is ')}" if others != worse else message
+        message = "; ".join([now, *others])
     return ClaimResult(
         claim.name,
         claim.place,

@@ -14,13 +14,12 @@ STATUS: dict[Verdict, str] = {"ok": "ok", "fault": "FAIL", "unknown": "UNKNOWN"}
 
 def gate_text(result: GateResult, *, verbose: bool = False) -> str:
     blocks = [_every_claim(result) if verbose else _by_spec(result)]
-    explained: set[object] = set()
-    for claim in result.claims:
-        if claim.verdict != "ok":
-            faults = claim.finding.faults[:1]
-            fresh = bool(faults) and faults not in explained and len(explained) < MOST_FAULTS
-            explained |= {faults} if fresh else set()
-            blocks.append(claim_text(claim, explain=fresh))
+    explained = witnesses(result)
+    blocks += [
+        claim_text(claim, explain=claim in explained)
+        for claim in result.claims
+        if claim.verdict != "ok"
+    ]
     moved = [
         f"{claim.name}: {change.message}"
         for claim in result.claims
@@ -35,6 +34,15 @@ def gate_text(result: GateResult, *, verbose: bool = False) -> str:
     ]
     blocks += ["\n".join(map(printable, lines)), f"{result.verdict}: {tally(result)}"]
     return "\n\n".join(filter(None, blocks))
+
+
+def witnesses(result: GateResult) -> list[ClaimResult]:
+    """The first few failed claims whose faults differ."""
+    firsts: dict[object, ClaimResult] = {}
+    for claim in result.claims:
+        for fault in claim.finding.faults[:1] if claim.verdict != "ok" else ():
+            firsts.setdefault((claim.subject, fault.size, fault.message), claim)
+    return list(firsts.values())[:MOST_FAULTS]
 
 
 def claim_text(claim: ClaimResult, *, explain: bool = True) -> str:

@@ -9,7 +9,14 @@ from pipeproof.core.findings import Place
 from pipeproof.gate.result import ClaimResult, GateResult
 from pipeproof.render import markdown as md
 from pipeproof.render.faults import printable
-from pipeproof.render.gate import MOST_FAULTS, STATUS, claim_text, claimed, rests_on, tally
+from pipeproof.render.gate import (
+    STATUS,
+    claim_text,
+    claimed,
+    rests_on,
+    tally,
+    witnesses,
+)
 
 MOST_SUMMARY_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment
 _MOST_ROWS = 100
@@ -52,13 +59,12 @@ def markdown_summary(result: GateResult) -> str:
     failed = [claim for claim in result.claims if claim.verdict != "ok"]
     met = [claim for claim in result.claims if claim.verdict == "ok"]
     moved = [(claim, change) for claim in met for change in claim.changes]
-    witnesses = {claim.finding.faults: claim for claim in reversed(failed) if claim.finding.faults}
     blocks = [
         f"## pipeproof {_HEADLINES[result.verdict]}",
         f"{tally(result)}.",
         _items(md.text(problem) for problem in result.problems),
         _claims_table(failed),
-        *(md.block(claim_text(claim)) for claim in list(witnesses.values())[::-1][:MOST_FAULTS]),
+        *(md.block(claim_text(claim)) for claim in witnesses(result)),
         "### Changed since the baseline" if moved else "",
         _items(f"{md.code(claim.name)}: {md.text(change.message)}" for claim, change in moved),
         _items(md.text(note) for note in result.notes),

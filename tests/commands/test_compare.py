@@ -115,7 +115,7 @@ def test_a_csv_competes_at_its_own_size_only():
     [
         ("--pp 0", "at least 1"),
         ("--memory-limit 4GiB", "give --activation-bytes too"),
-        ("--memory-limit nan", "takes a count"),
+        ("--memory-limit nan", "must be finite"),
         ("--forward-time 1,2,3", "one for each of the 2 shares"),
         ("--transfer-time 1,2", "takes one value"),
         ("--message-bytes 1KiB", "give --activation-bytes too"),

@@ -1,6 +1,5 @@
 """`pipeproof compare`."""
 
-import math
 from typing import Annotated
 
 from typer import Argument, Option
@@ -75,12 +74,9 @@ def _limit(text: str | None, *, in_bytes: bool) -> float | None:
     if in_bytes:
         return parse_bytes(text, "--memory-limit")
     try:
-        count = float(text)
+        return float(text)
     except ValueError:
-        count = math.nan
-    if not 0 <= count < math.inf:
         raise InputError(
             f"--memory-limit takes a count of activations, not {quoted(text)}; "
             "for a limit in bytes, give --activation-bytes too"
-        )
-    return count
+        ) from None

@@ -1,5 +1,6 @@
 """`compare`: the safe schedules at one size, ranked by step time and memory."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -93,6 +94,8 @@ def compare(
         raise InputError("compare needs --pp and --microbatches")
     if rank_by not in get_args(RankBy):
         raise unknown_name("ranking", rank_by, get_args(RankBy))
+    if memory_limit is not None and not 0 <= memory_limit < math.inf:
+        raise InputError(f"--memory-limit must be finite and not negative, not {memory_limit}")
     chunks = chunks or ([] if settings.chunks is None else [settings.chunks])
     for count in chunks or [1]:
         require_size_within_limits(Size(pp, microbatches, count))

@@ -26,6 +26,13 @@ def test_a_path_is_a_subject_and_a_result_is_data():
 def test_wrong_input_raises():
     with pytest.raises(api.InputError, match="did you mean 'nccl'"):
         api.check("1f1b", pp=2, microbatches=2, machine="ncl")
+    with pytest.raises(api.InputError, match="no operations"):
+        api.check(api.Program.from_ops([[], []]))
+
+
+def test_a_model_is_drawn_against_its_proved_bound():
+    bound = api.check("1f1b", pp=2, microbatches=4, timeline=True).peak_bound
+    assert (bound.peaks, bound.proved) == ((2, 1), True)
 
 
 def test_prove_refutes_a_peak_that_is_one_too_low():

@@ -22,6 +22,7 @@ from pipeproof.commands.compare import CompareResult
 from pipeproof.commands.diff import DiffResult
 from pipeproof.commands.export import ExportResult
 from pipeproof.commands.list import catalogue
+from pipeproof.commands.peak_bound import with_peak_bound
 from pipeproof.commands.run import DEFAULT_TRAINING
 from pipeproof.commands.sweep import SweepResult
 from pipeproof.core.costs import Costs
@@ -105,13 +106,17 @@ def check(
     timeline: bool = False,
     **options: Unpack[SizedOptions],
 ) -> CheckResult:
-    """One size, exactly. The subject may also be one that you built, drew or recorded."""
+    """One size, exactly. The subject may also be one that you built, drew or recorded.
+
+    With `timeline`, the result has all that `to_html` draws.
+    """
     if isinstance(subject, Program | Plan):
         name, source = type(subject).__name__.lower(), subject
     else:
         name, source = fspath(subject), None
     settings = Settings(**options)
-    return _check.check(name, settings, costs, details=details, timeline=timeline, source=source)
+    result = _check.check(name, settings, costs, details=details, timeline=timeline, source=source)
+    return with_peak_bound(result, name, settings) if timeline else result
 
 
 def sweep(

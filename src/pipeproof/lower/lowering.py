@@ -52,6 +52,8 @@ def size_for(name: str, settings: Settings, default_chunks: int) -> Size:
 
 
 def _from_program(program: Program, name: str, settings: Settings) -> Lowered:
+    if not len(program):
+        raise InputError(f"{name} has no operations, so there is nothing to judge")
     for flag in ("machine", "comms", "pp", "microbatches", "chunks"):
         if getattr(settings, flag) is not None:
             raise InputError(

@@ -7,7 +7,7 @@ from typing import overload
 import numpy as np
 
 from pipeproof.core.actions import FSDP, SENDS, TRANSFERS, Kind
-from pipeproof.core.columns import NONE, Actions, Flags, Ints, where
+from pipeproof.core.columns import NONE, Actions, Flags, Ints, starts_of, where
 from pipeproof.core.dataflow import BACKWARD, Finder, by_kind, peer_ranks
 from pipeproof.core.machines import Machine
 from pipeproof.core.operations import MAIN, OP_TYPES
@@ -58,7 +58,7 @@ def route(plan: Plan, machine: Machine, buffer: int = 0) -> Program:
     # Each rank ends with its optimizer, which moves the rows of every later rank up by one.
     ops_before = np.concatenate((np.zeros(1, np.int32), np.cumsum(begins_op, dtype=np.int32)))
     op_of_row = ops_before[1:] - 1 + plan.rank
-    rank_start: Ints = ops_before[plan.rank_start] + np.arange(plan.ranks + 1, dtype=np.int32)
+    rank_start = starts_of(np.diff(ops_before[plan.rank_start]) + 1)
     row_of_op = np.insert(where(begins_op), ops_before[plan.rank_start[1:]], NONE)
     actions = _actions_of_ops(plan, row_of_op)
 

@@ -1,4 +1,7 @@
-"""A seeded campaign of mutated models: `prove` against `check`. Takes the number of mutants."""
+"""A seeded campaign of mutated models: `prove` against `check`.
+
+Takes, in this order: the number of mutants, the first seed, and the seconds for each claim.
+"""
 
 import sys
 from collections import Counter
@@ -7,11 +10,11 @@ from benchmarks.measuring import report
 from tests.model_mutants import judged, mutant
 
 
-def main(count: int = 400, first: int = 0) -> None:
+def main(count: int = 400, first: int = 0, solver_seconds: int = 15) -> None:
     verdicts: Counter[tuple[str, str]] = Counter()
     contradictions = 0
     for seed in range(first, first + count):
-        for claim, verdict, wrong in judged(mutant(seed, solver_seconds=15), 9, 18):
+        for claim, verdict, wrong in judged(mutant(seed, solver_seconds), 9, 18):
             verdicts[claim, verdict] += 1
             if wrong or verdict == "unknown":
                 print(f"seed {seed}, {claim}: {wrong or verdict}", flush=True)

@@ -162,6 +162,14 @@ def test_no_certificate_makes_a_false_claim_hold(written, text):
     assert path.read_text() == text
 
 
+def test_a_ranking_that_is_beyond_the_solver_is_replaced(written):
+    subject = written(warmup("pp - rank"))
+    path = Path(subject).with_suffix(".certificate.json")
+    path.write_text(certificate({"F": ["*".join(["slot"] * 40)], "B": ["0"]}))
+    assert prove(subject, patient(comms="torch"), **DEADLOCK).verdict == "ok"
+    assert "slot * slot" not in path.read_text()
+
+
 def test_a_certificate_that_cannot_be_read_is_left_alone(written):
     subject = written(warmup("pp - rank"))
     path = Path(subject).with_suffix(".certificate.json")

@@ -23,7 +23,7 @@ from pipeproof.prove.ranking import (
     with_transfers,
 )
 from pipeproof.prove.sizes import Sizes
-from pipeproof.prove.solver import Deadline, Obligation, Query
+from pipeproof.prove.solver import Deadline, Obligation, Query, Undecided
 from pipeproof.prove.synthesis import synthesize
 from pipeproof.prove.torch_lemma import lemma_obligations
 
@@ -111,12 +111,19 @@ class DeadlockJudge(Judge):
                 if (number, ranking) in tried:
                     continue
                 tried.append((number, ranking))
-                # The last edges, of data and transfers, are those on which a wrong ranking fails.
-                if queries := self.solver.prove(growths(edges[::-1], ranking), sizes):
+                if queries := self._grows(ranking, edges, sizes):
                     if how == _SYNTHESIZED or sizes.pp[1] is None:
                         self.certificate.rankings[self._label(sizes)] = ranking
                     return Proof((*premises, *queries), how)
         return None
+
+    def _grows(self, ranking: Ranking, edges: Sequence[Edge], sizes: Sizes) -> list[Query] | None:
+        try:
+            # The last edges, of data and transfers, are those on which a wrong ranking fails.
+            return self.solver.prove(growths(edges[::-1], ranking), sizes)
+        except Undecided:  # one ranking that is too much for the solver does not spoil the others
+            self.solver.deadline.require_time()
+            return None
 
     def search(self, sizes: Sizes) -> Proof | Size | Open:
         # Where one of these is violated the schedule fails, unless the size is beyond the limits.

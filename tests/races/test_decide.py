@@ -93,6 +93,14 @@ def test_a_random_witness_is_moved_back_to_the_listing_where_it_can_be():
     assert sorted(fault.launch) == [tuple(range(22)), (*range(20), 21, 20)]
 
 
+def test_a_witness_that_both_hangs_and_mispairs_says_both():
+    rank = [collective("a"), collective("other", comm="other"), collective("b")]
+    pinned = [replace(op, after=(n - 1,) * bool(n)) for n, op in enumerate(rank)]
+    rank[1] = pinned[1]
+    decision = decide(program(rank, pinned, order="any"))
+    assert {fault.kind for fault in decision.faults} == {"deadlock", "mispaired"}
+
+
 def test_a_fault_of_the_listing_has_the_listing_as_its_witness():
     subject = case("crossed-sends", "any")
     decision = decide(subject)

@@ -86,7 +86,10 @@ def test_local_operations_with_a_ring_are_compute(tmp_path):
 
 
 def test_a_sequential_executor_launches_as_listed(tmp_path):
-    assert read_folder(folder_of(tmp_path, {"sequential": True, "ops": [op("scale")]})).order == "listed"
+    assert (
+        read_folder(folder_of(tmp_path, {"sequential": True, "ops": [op("scale")]})).order
+        == "listed"
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from pipeproof.core.program import Program
 from pipeproof.core.settings import Settings
 from pipeproof.lower.lowering import lower
 from pipeproof.races.decide import decide
-from pipeproof.races.graph import ancestors_by, rank_graphs
-from pipeproof.races.memory import MAX_SECONDS, worst_memory
+from pipeproof.races.graph import ancestors_by, rank_graphs, too_large_for_ancestors
+from pipeproof.races.memory import worst_memory
 from pipeproof.races.result import Decision
 from pipeproof.repair.cost import critical_path_of, savings
 from pipeproof.repair.minimal import Edge, mend, with_edges
@@ -98,9 +98,9 @@ def _by_rules(
 
     added = []
     for rank, graph in enumerate(rank_graphs(program)):
-        ancestors = ancestors_by(graph.waits) if found[rank] else []
+        ancestors = [] if too_large_for_ancestors([len(graph)]) else ancestors_by(graph.waits)
         for one in found[rank]:
-            implied = bool(ancestors[one.target] >> one.source & 1)
+            implied = bool(ancestors and ancestors[one.target] >> one.source & 1)
             dependency = _dependency(program, Edge(rank, one.source, one.target), one.rule.why)
             if one.rule.side == "after":
                 dependency = replace(dependency, then_operation=f"a {NOP} after it")
@@ -175,7 +175,7 @@ def _result(
     )
     if not before.variable_bytes:
         return result
-    seconds = min(settings.solver_seconds, MAX_SECONDS)
+    seconds = settings.solver_seconds
     memory = worst_memory(after, seconds)
     saved = savings(memory, zip((one.rank for one in added), each_without, strict=True), seconds)
     return replace(

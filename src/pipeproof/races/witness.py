@@ -27,8 +27,9 @@ def witness(program: Program, graphs: Sequence[RankGraph], launch: Launch) -> De
     if nearer != launch and (still := replay(program, nearer)):
         faults, needed = still, _overtakings(graphs, nearer, still[0])
     notes = tuple(_in_words(program, overtaking) for overtaking in needed[:_OVERTAKINGS_SHOWN])
-    fault = replace(faults[0], notes=notes)
-    return Decision("fault", (fault,), overtakings=needed)
+    # One swap often mispairs twice, so only a fault of the other kind adds anything.
+    other_kind = [fault for fault in faults if fault.kind != faults[0].kind][:1]
+    return Decision("fault", (replace(faults[0], notes=notes), *other_kind), overtakings=needed)
 
 
 def replay(program: Program, launch: Launch) -> tuple[Fault, ...]:

@@ -15,6 +15,8 @@ from pipeproof.races.memory import worst_memory
 from pipeproof.races.smt import Deadline
 from pipeproof.repair.result import CriticalPath
 
+_SAVINGS_SECONDS = 15.0
+
 
 def critical_path_of(program: Program, nops: Collection[int] = ()) -> CriticalPath | None:
     """None if the listed order fails. The rows in `nops` take no time, and all others take 1."""
@@ -43,11 +45,12 @@ def savings(
 
     None where a figure is only a bound. The list ends early if the time runs out.
     """
-    deadline, saved = Deadline(seconds), []
-    for rank, program in each_without:
+    deadline = Deadline(min(seconds, _SAVINGS_SECONDS))
+    saved: list[int | None] = []
+    for rank, program in each_without if any(whole.exact) else ():
         if not deadline.left:
             break
-        without = worst_memory(program, deadline.left, [rank]) if whole.exact[rank] else None
-        known = without is not None and without.exact[0]
-        saved.append(without.peak_bytes[0] - whole.peak_bytes[rank] if without and known else None)
+        without = worst_memory(program, deadline.left, [rank])
+        known = whole.exact[rank] and without.exact[0]
+        saved.append(without.peak_bytes[0] - whole.peak_bytes[rank] if known else None)
     return saved

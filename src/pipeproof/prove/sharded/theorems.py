@@ -33,7 +33,7 @@ ORDERINGS = {
         then=named("norm sync"),
     ),
     "pass-orders-finite-check": Ordering(
-        "After the pass, the finite check waits for the last backward.",
+        "After the pass, the finite check waits for the last backward, if no cast is between.",
         first=named("backward"),
         then=named("finite check"),
         when={"amp": ["direct"]},

@@ -89,13 +89,13 @@ def test_every_witness_and_every_repair_holds_on_real_processes(pool, steps):
 
 @pytest.mark.parametrize(
     "kind",
-    ["all_reduce", "c_allreduce_max", "min", "c_reduce_sum to rank 1", "broadcast from rank 2"],
+    ["all_reduce", "c_allreduce_max", "min", "c_reduce_sum (root 1)", "c_broadcast (root 2)"],
 )
 def test_each_kind_of_collective_gives_its_right_value(pool, kind):
     ops = [compute(writes=("g",)), collective("g", kind, comm="pair", reads=("g",), writes=("g",))]
     [outcome] = execute_listed(pool, [program([], ops, ops, members={"pair": (1, 2)})])
     assert outcome.faults == ()
-    assert (outcome.values[1] == outcome.values[2]) == ("to rank" not in kind)
+    assert (outcome.values[1] == outcome.values[2]) == ("root 1" not in kind)
 
 
 def test_values_that_depend_on_the_order_are_a_fault(pool, monkeypatch):

@@ -19,7 +19,7 @@ from pipeproof.run.engine.workload import TensorSpec
 
 MODULUS = 2**31 - 1
 SPEC = TensorSpec((8,), torch.int64)
-_ROOT = re.compile(r"\b(?:to|from) rank (\d{1,6})\b")
+_ROOT = re.compile(r"\broot (\d{1,6})\b")
 
 
 class GraphWorkload:

@@ -187,6 +187,7 @@ def test_a_mesh_may_leave_ranks_out(pool):
     ("steps", "cause"),
     [
         (program([], [], [], []), "has 4 ranks, and the pool 3"),
+        (program([collective("g", comm=f"c{n}") for n in range(129)]), "communicators is 129"),
         (program([compute(stream=f"s{n}") for n in range(MAX_STREAMS + 1)]), "number of streams"),
     ],
 )

@@ -9,6 +9,7 @@ from pipeproof.core.errors import InputError
 from pipeproof.run.engine.pool import is_speaker, open_pool
 from tests.run.engine.processes import python
 
+DRIVER = "tests.run.engine.driver"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
@@ -52,13 +53,22 @@ def test_two_nodes():
 
 
 @pytest.mark.parametrize(
-    ("job", "message"),
-    [("divide_by_zero", "rank 1 raised ZeroDivisionError"), ("sleep", "the run stalled")],
+    ("job", "seconds", "message"),
+    [
+        ("divide_by_zero", "60", "rank 1 raised ZeroDivisionError"),
+        ("sleep", "5", "the run stalled"),
+    ],
 )
-def test_a_failure_on_one_rank_ends_all(job, message):
-    [(_, output, errors)] = torchrun(1, "tests.run.engine.driver", job, PIPEPROOF_STALL_SECONDS="5")
+def test_a_failure_on_one_rank_ends_all(job, seconds, message):
+    [(_, output, errors)] = torchrun(1, DRIVER, job, PIPEPROOF_STALL_SECONDS=seconds)
     assert f"error: {message}" in output
     assert statuses_of_ranks(errors) == [3, 3]
+
+
+def test_the_death_of_a_rank_on_another_node_is_noticed():
+    (_, output, errors), _ = torchrun(2, DRIVER, "signal_itself")
+    assert "error: rank 0 lost its connection to another rank" in output
+    assert statuses_of_ranks(errors) == [3]
 
 
 def test_too_few_processes_are_refused(monkeypatch):

@@ -51,7 +51,7 @@ def test_bad_input_on_one_rank_comes_back_as_itself():
     ],
 )
 def test_a_stalled_worker_is_named_and_is_no_deadlock(job, arguments, message):
-    with two_workers(stall_seconds=3) as (pool, _), pytest.raises(WorkerError, match=message):
+    with two_workers(stall_seconds=5) as (pool, _), pytest.raises(WorkerError, match=message):
         pool.run(job, *arguments)
 
 

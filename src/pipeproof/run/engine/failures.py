@@ -1,12 +1,15 @@
 """What is reported of an exception on a worker."""
 
 import os
+import re
 import traceback
 
 from pipeproof.core.errors import InputError, Refused
 from pipeproof.run.engine.execution import WorkerError
 
 Failure = InputError | Refused | WorkerError
+
+_LOST_PEER = re.compile(r"gloo.*(Connection (closed|reset) by peer|Broken pipe)")
 
 
 def failure_of(error: BaseException, rank: int) -> Failure:
@@ -15,6 +18,8 @@ def failure_of(error: BaseException, rank: int) -> Failure:
         return error
     if os.environ.get("PIPEPROOF_TRACEBACK"):
         traceback.print_exception(error)
+    if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+        return WorkerError(f"rank {rank} lost its connection to another rank, which may have died")
     cause = next(iter(str(error).strip().splitlines()), "")[:400]
     frames = traceback.extract_tb(error.__traceback__)
     # The innermost frame outside torch is the line that its author can mend.

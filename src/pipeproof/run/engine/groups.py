@@ -10,10 +10,12 @@ import torch.distributed as dist
 from torch.distributed import ProcessGroup
 from torch.distributed.distributed_c10d import _abort_process_group
 
+from pipeproof.core.limits import require_at_most
 from pipeproof.run.engine.execution import Backend
 
 # A time-out cannot tell a hang from slow work, and it breaks its group. The Watch decides.
 NO_TIMEOUT = timedelta(days=7)
+MAX_GROUPS = 128
 KEPT_GROUPS = 24  # each has threads and sockets on gloo, and one of 32 pooled streams on NCCL
 
 Item = TypeVar("Item")
@@ -41,7 +43,11 @@ class Groups:
             keys[comm] = ranks, taken[ranks]
             taken[ranks] += 1
         wanted = set(keys.values())
-        if not wanted <= self._kept.keys() and self._too_many(wanted | self._kept.keys()):
+        require_at_most(
+            _most_on_a_rank(wanted), MAX_GROUPS, "the number of one rank's communicators"
+        )
+        together = wanted | self._kept.keys()
+        if len(together) > len(self._kept) and _most_on_a_rank(together) > KEPT_GROUPS:
             self.discard()
         for key in keys.values():
             if key not in self._kept:
@@ -60,6 +66,6 @@ class Groups:
             for group in own:
                 dist.destroy_process_group(group)
 
-    @staticmethod
-    def _too_many(keys: set[tuple[tuple[int, ...], int]]) -> bool:
-        return max(Counter(rank for ranks, _ in keys for rank in ranks).values()) > KEPT_GROUPS
+
+def _most_on_a_rank(keys: set[tuple[tuple[int, ...], int]]) -> int:
+    return max(Counter(rank for ranks, _ in keys for rank in ranks).values(), default=0)

@@ -44,7 +44,8 @@ def _theorem_text(theorem: Theorem) -> str:
         status = f"proved for {theorem.scope} ({theorem.obligations} obligations)"
     else:
         status = f"{theorem.basis} for {theorem.scope}"
-    lines = (theorem.statement, *theorem.evidence)
+    asked = "Asked: " if theorem.verdict == "unknown" else ""
+    lines = (asked + theorem.statement, *theorem.evidence)
     return "\n".join([f"  {theorem.name}: {status}", *(_wrapped(line, 4) for line in lines)])
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from pipeproof import __version__
-from pipeproof.cli.output import EXIT_STATUS, is_speaker
+from pipeproof.cli.output import EXIT_STATUS
 from pipeproof.core.errors import InputError, Unconfirmed
 from pipeproof.render.faults import printable
 
@@ -101,8 +101,8 @@ def _unexpected(error: Exception) -> str:
 
 
 def _leave(message: str, status: int) -> NoReturn:
-    if status != WRONG_INPUT or is_speaker():
-        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    # Every rank says it: torchrun ends the others as soon as one has left.
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     try:
         sys.stdout.flush()
     except OSError:  # such as a full disk; Python would try again at exit, and change the status

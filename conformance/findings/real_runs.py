@@ -113,6 +113,7 @@ def _megatron(schedule, size, switches, rank, layers, inputs, targets):
         pipeline_model_parallel_size=size.pp,
         virtual_pipeline_model_parallel_size=chunks,
         pipeline_dtype=torch.float32,
+        moe_token_dispatcher_type="alltoall",  # unused, but variable_seq_lengths insists on it
         **switches,
     )
     pipeline = dist.new_group()

@@ -198,6 +198,7 @@ COLLECTIVES = {
         tensor(), None if dist.get_rank() else [tensor(), tensor()], 0
     ),
     "barrier": lambda: dist.barrier(),
+    "barrier ": lambda: dist.monitored_barrier(),
 }
 
 
@@ -238,6 +239,25 @@ def test_two_groups_used_in_opposite_orders(blocking, expected):
             dist.all_reduce(tensor(), group=group, async_op=not blocking)
 
     assert kinds(step) == expected
+
+
+@pytest.mark.parametrize(("expects", "expected"), [([3, 2], []), ([2, 3], ["mispaired"])])
+def test_the_shares_of_an_all_to_all(expects, expected):
+    def step(rank):
+        gets, gives = (expects, [2, 2]) if rank else ([1, 2], [1, 3])
+        dist.all_to_all_single(tensor(sum(gets)), tensor(4), gets, gives)
+
+    assert kinds(step) == expected
+
+
+@pytest.mark.parametrize(("steps", "safe"), [((2, 2), True), ((1, 2), False), ((3, 1), False)])
+def test_distributed_data_parallel(steps, safe):
+    def step(rank):
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+        for _ in range(steps[rank]):
+            model(tensor(4)).sum().backward()
+
+    assert (kinds(step) == []) == safe
 
 
 def test_a_device_mesh():

@@ -57,6 +57,7 @@ def as_rank(tape: Tape, ranks: int) -> Iterator[None]:
         stack.callback(_leave)
         swap(dist, "init_process_group", _nothing)
         swap(dist, "destroy_process_group", _nothing)
+        swap(dist, "monitored_barrier", lambda group=None, *_, **__: dist.barrier(group))
         swap(torch.cuda, "synchronize", synchronize)
         swap(torch.cuda, "set_device", _nothing)
         swap(torch.cuda, "current_device", lambda: 0)

@@ -21,6 +21,7 @@ def assemble(journals: Sequence[Journal], *, fully_marked: bool, about: str = ""
     if fully_marked:
         _require_inputs(journals)
     for partners in _partners(journals):
+        _show_disputed_share(partners)
         _name_alike(partners, fully_marked)
     return Program.from_ops(
         [[_op(call) for call in journal.calls] for journal in journals],
@@ -66,6 +67,19 @@ def _partners(journals: Sequence[Journal]) -> list[list[Message]]:
         for lane in lanes.values()
         for meeting in zip_longest(*lane.values())
     ]
+
+
+def _show_disputed_share(partners: list[Message]) -> None:
+    """In an all-to-all only the two ends of each share must agree on its size."""
+    claimed: dict[tuple[int, int], int] = {}
+    for message in partners:
+        for source, target, count in message.shares:
+            other = claimed.setdefault((source, target), count)
+            if other != count:
+                way = f"from rank {source} to rank {target}"
+                for partner in partners:
+                    partner.contents += f", {count if partner is message else other} {way}"
+                return
 
 
 def _name_alike(partners: list[Message], fully_marked: bool) -> None:

@@ -3,6 +3,7 @@
 torch's own functions still check the arguments and translate the ranks, however they are imported.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,11 @@ class Tape:
     sent: dict[Address, bytes] = field(default_factory=dict)
     read: dict[Address, bytes | None] = field(default_factory=dict)
     counts: Counter[Hashable] = field(default_factory=Counter)
+    cut_short: bool = False
+
+    @property
+    def lacks_a_message(self) -> bool:
+        return self.cut_short or None in self.read.values()
 
     def number(self, lane: Hashable) -> int:
         self.counts[lane] += 1
@@ -80,6 +86,11 @@ def _contents(tensors: Sequence[Tensor]) -> str:
 
 def _dtype(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
+
+
+def _shares(tensor: Tensor, rows: list[int], ranks: int) -> list[int]:
+    row = tensor.shape[1:].numel()
+    return [count * row for count in rows] or [tensor.numel() // ranks] * ranks
 
 
 def _reduction(options: Any) -> str:
@@ -205,6 +216,11 @@ class RecordingGroup(dist.ProcessGroup):
         handle, addresses = self._collective(kind, _contents(tensors), tensors * is_root, tensors)
         if not is_root and _travels(tensors[0]):
             tensors[0].copy_(self._tape.fetch(addresses[opts.rootRank], tensors[0]))
+            # DDP's reducer, in C++, broadcasts indices and would crash the process on zeros.
+            came = len(self._tape.read[addresses[opts.rootRank]] or b"") == tensors[0].nbytes
+            if not came and sys._getframe(1).f_code.co_name != "broadcast":
+                self._tape.cut_short = True
+                raise RuntimeError("the root makes no such broadcast")
         return handle
 
     def allgather(self, outputs: Any, inputs: list[Tensor], opts: Any = None) -> Handle:  # type: ignore[override]
@@ -241,17 +257,27 @@ class RecordingGroup(dist.ProcessGroup):
         return self._blank(kind, _contents(inputs), inputs, outputs)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Handle:
-        return self._blank("all_to_all", _dtype(inputs[0]), inputs, outputs)
+        handle = self._blank("all_to_all", _dtype(inputs[0]), inputs, outputs)
+        self._note_shares([t.numel() for t in inputs], [t.numel() for t in outputs])
+        return handle
 
     def all_to_all_single(
         self, output: Tensor, own: Tensor, gets: list[int], gives: list[int], opts: Any = None
     ) -> Handle:
-        if gets or gives:  # the ranks' sizes may differ
-            return self._blank("all_to_all", _dtype(own), [own], [output])
         handle, addresses = self._collective("all_to_all", _dtype(own), [own], [output])
+        self._note_shares(_shares(own, gives, self.size()), _shares(output, gets, self.size()))
+        if gets or gives:
+            output.data.zero_()
+            return handle
         for piece, address in zip(output.data.view(self.size(), -1), addresses, strict=True):
             piece.copy_(self._tape.fetch(address, piece, self.rank(), self.size()))
         return handle
+
+    def _note_shares(self, given: list[int], expected: list[int]) -> None:
+        journal = self._tape.journal
+        (message,) = journal.calls[-1].messages
+        for peer, gives, gets in zip(self._group.members, given, expected, strict=True):
+            message.shares += [(journal.rank, peer, gives), (peer, journal.rank, gets)]
 
     def barrier(self, opts: Any = None) -> Handle:
         return self._blank("barrier", "all members", [], [])

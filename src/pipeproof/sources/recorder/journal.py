@@ -34,6 +34,7 @@ class Message:
     peer: int = -1
     label: str = ""
     action: Action | None = None
+    shares: list[tuple[int, int, int]] = field(default_factory=list)  # from, to, how many
 
 
 @dataclass

@@ -64,7 +64,7 @@ def record_ranks(
             "a recorded step must send the same ones whenever it receives the same ones"
         )
     # A rank that tripped over a message which never came would have hung there. `check` shows it.
-    own = {rank: error for rank, error in errors.items() if None not in tapes[rank].read.values()}
+    own = {rank: error for rank, error in errors.items() if not tapes[rank].lacks_a_message}
     for error in own.values():
         if isinstance(error, InputError | Refused):
             raise error

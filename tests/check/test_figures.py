@@ -1,7 +1,5 @@
 """Activations, buffers and times."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -10,6 +8,7 @@ from hypothesis import strategies as st
 from pipeproof.check.buffers import worst_buffers
 from pipeproof.check.graph import build_graph
 from pipeproof.check.listed import check_listed
+from pipeproof.check.result import Span
 from pipeproof.check.timing import critical_path
 from pipeproof.commands.check import check
 from pipeproof.core.actions import Kind
@@ -74,6 +73,7 @@ def test_worst_buffers_equal_a_search_of_every_timing(drawn, comms, machine, buf
 def test_a_split_backward_frees_its_activation_at_w():
     assert checked("0F0,0I0,0F1,0W0,0I1,0W1").peak_activations == (2,)
     assert checked("0F0,0I0,0W0,0F1,0B1").peak_activations == (1,)
+    assert checked("0F0,0I0,0W0,0F1,0F2,0B1,0B2").peak_activations == (2,)
 
 
 def test_the_peak_in_bytes_need_not_be_at_the_peak_in_count():
@@ -150,7 +150,9 @@ def test_the_timeline_stops_where_the_ranks_hang():
     done = spans[1, "1B0"]
     assert (done.start, done.end, done.action, done.stage, done.microbatch) == (2, 4, "B", 1, 0)
     assert (spans[0, "send 0F1 to rank 1"].start, spans[0, "send 0F1 to rank 1"].end) == (2, None)
-    assert replace(spans[0, "optimizer"], start=0).stage is spans[0, "optimizer"].start is None
+    assert spans[0, "optimizer"] == Span(
+        0, 8, "main", "compute", "optimizer", None, None, "OPTIMIZER"
+    )
     arrows = [(timeline.spans[a].label, timeline.spans[b].label) for a, b in timeline.messages]
     assert len(arrows) == 4
     assert arrows[0] == ("send 0F0 to rank 1", "recv 0F0 from rank 0")
@@ -163,3 +165,24 @@ def test_the_critical_path_runs_through_partners():
     )
     assert critical_path(subject) == 5
     assert critical_path(subject, np.array([1, 1, 1, 1, 50, 1, 1, 1.0])) == 50
+
+
+@pytest.mark.parametrize(("latency", "end"), [(0, 2.25), (0.5, 1.25)])
+def test_the_timeline_of_a_graph_program(latency, end):
+    ops = [compute("work"), collective(stream="side", after=(0,))]
+    subject = program([*ops, send(1)], [collective(), recv(0)])
+    costs = Costs(forward_time=(0.25,), transfer_time=(latency,))
+    spans = check("p", Settings(), costs, source=subject, timeline=True).timeline.spans
+    met = (0.25 + end) / 2
+    assert spans == (
+        Span(0, 0, "main", "compute", "work", 0, 0.25),
+        Span(0, 1, "side", "collective", "sum of x", 0.25, met),
+        Span(0, 2, "main", "send", "send x to rank 1", met, end),
+        Span(1, 0, "main", "collective", "sum of x", 0, met),
+        Span(1, 1, "main", "recv", "recv x from rank 0", met, end),
+    )
+
+
+def test_times_that_are_not_whole():
+    timing = checked("0F0,0B0", costs=Costs((0.1,), (0.2,))).timing
+    assert (timing.step_time, timing.rank_end_time) == (0.3, (0.3,))

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from pipeproof.check import cycles, listed, replay, sorting
 from pipeproof.check.listed import check_listed
 from pipeproof.core.errors import Unconfirmed
+from pipeproof.core.findings import Place
 from pipeproof.sources.program_file import read_program
 from pipeproof.strategies import programs
 from tests.brute_force import outcomes
@@ -128,7 +129,9 @@ def test_a_rank_that_only_waits_behind_the_cycle_is_left_out():
     assert fault.ranks == (1, 2)
 
 
-def test_a_rank_can_wait_for_itself():
+@pytest.mark.parametrize("scipy_from", [0, 1000])
+def test_a_rank_can_wait_for_itself(scipy_from, monkeypatch):
+    monkeypatch.setattr(sorting, "SCIPY_FROM_EDGES", scipy_from)
     (fault,) = check_listed(program([send(0), recv(0)]))
     assert fault.message.startswith("rank 0 waits for itself")
     assert kinds(program([batch(send(0), recv(0))])) == []
@@ -153,6 +156,19 @@ def test_a_collective_that_some_members_never_enter():
     assert fault.steps[0].reason == (
         "is the 2nd collective on communicator world, and there is no 2nd one on ranks 1 and 3."
     )
+
+
+def test_only_the_transfers_of_the_channel_are_counted_as_partners():
+    first = batch(send(2), recv(1), send(1), send(1), place=Place("p.json", 7))
+    others = [batch(send(0), recv(0), recv(2))], [batch(recv(0), send(1))]
+    (fault,) = check_listed(program([first], *others))
+    assert "2nd send to rank 1 on communicator world, and rank 1 has 1 receive " in lines(fault)[0]
+    assert fault.place == Place("p.json", 7)
+
+
+def test_only_members_are_missed():
+    subject = program([collective(comm="pair")], [], [], members={"pair": (0, 2)})
+    assert check_listed(subject)[0].ranks == (0, 2)
 
 
 def test_only_members_are_awaited():

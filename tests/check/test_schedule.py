@@ -24,6 +24,8 @@ WHOLE = ("0F0,0SEND_F0,0RECV_B0,0B0", "1RECV_F0,1F0,1B0,1SEND_B0")
         (["0F0,0I0"], "0W0 is missing on rank 0"),
         (["0F0,0W0"], "0I0 is missing on rank 0"),
         (["0F0,0B0", "2F0,2B0"], "no rank runs stage 1"),
+        ([*WHOLE, "3F0,3B0"], "no rank runs stage 2"),
+        (["0F0,0F1,0B0,0B1,0F1"], "0F1 on rank 0 is repeated"),
         (["0F0,0F0,0B0"], "0F0 on rank 0 is repeated"),
         (["0F0,0I0,0B0,0W0"], "0B0 on rank 0 is repeated"),
         (
@@ -72,6 +74,14 @@ def test_faults_point_to_their_cells():
     assert early.place == Place("s.csv", 2, 2)
     assert [(step.operation, step.place.cell) for step in early.steps] == [("1B0", 2), ("1F0", 4)]
     assert early.ranks == (1,)
+    assert [(step.rank, step.reason) for step in early.steps] == [
+        (1, "needs the result of the later"),
+        (1, ""),
+    ]
+    (repeated,) = faults_of(lowered("0F0,0B0,0F0"))
+    assert [step.place.cell for step in repeated.steps] == [3, 1]
+    assert repeated.steps[0].reason == "does the work of the earlier"
+    assert faults_of(lowered("0F0,0B0", "2F0,2B0"))[0].place == Place("s.csv")
     (missing,) = faults_of(lowered("0F0,0B0", "", "1F0"))
     assert (missing.place, missing.ranks) == (Place("s.csv", 3), (1,))
 
@@ -83,7 +93,8 @@ def test_only_a_few_faults_of_a_kind_are_listed():
 def test_a_cycle_in_the_compute_order_stalls_placement():
     (fault,) = faults_of(lowered("0F0,0B0,0F1,0B1", "1F0,1F1,1B0,1B1"))
     assert fault.kind == "deadlock"
-    assert fault.ranks == (0, 1)
+    assert (fault.ranks, fault.place) == ((0, 1), Place("s.csv", 1, 2))
+    assert fault.message.startswith("the order of compute on ranks 0 and 1 has a cycle")
     assert [(s.rank, s.operation, s.reason, s.place.cell, s.position) for s in fault.steps] == [
         (0, "0B0", "needs the output of", 2, 3),
         (1, "1B0", "which is listed after", 3, 4),
@@ -109,5 +120,7 @@ def test_torch_placement_is_safe_unless_it_stalls(plan, machine):
 def test_a_recorded_program_is_checked_for_completeness_too():
     dropped = replace(lowered("0F0,0F1,0B0"), plan=None)
     assert [fault.message for fault in faults_of(dropped)] == ["0B1 is missing on rank 0"]
+    early = replace(lowered("0B0,0F0"), plan=None)
+    assert faults_of(early)[0].place == Place("s.csv", 1, 1)
     short = replace(lowered("0F0,0B0"), plan=None, size=Size(1, 2))
     assert faults_of(short)[0].message == "0F1 is missing on rank 0"

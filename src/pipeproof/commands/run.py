@@ -174,16 +174,21 @@ def _run_program(
     pool: Pool,
     tick: Tick,
 ) -> SubjectRun:
-    from pipeproof.races.decide import decide
     from pipeproof.run.graph import run_graph
 
     # A few launch orders prove nothing, so the checker names the one to try, and has its say.
-    decision = None if program.order == "listed" else decide(program, settings.solver_seconds)
+    decision = None
+    if program.order != "listed":
+        from pipeproof.races.decide import decide
+
+        decision = decide(program, settings.solver_seconds)
     checked = decision.faults if decision else check_listed(program)
     launches = [fault.launch for fault in checked if fault.launch]
     ran = run_graph(pool, program, launches=launches, orders=orders, seed=seed, progress=tick)
     faults, notes = ran.faults, ran.notes + (decision.notes if decision else ())
     if checked and not faults:
         faults, notes = checked, (*notes, "The fault is the checker's finding; the run missed it.")
-    verdicts = [ran.verdict, "fault" if faults else decision.verdict if decision else "ok"]
-    return replace(begun, verdict=worst_verdict(verdicts), faults=faults, notes=notes)  # type: ignore[arg-type]
+    verdict = worst_verdict(
+        [ran.verdict, "fault" if faults else decision.verdict if decision else "ok"]
+    )
+    return replace(begun, verdict=verdict, faults=faults, notes=notes)

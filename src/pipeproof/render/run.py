@@ -1,12 +1,15 @@
 """What `run` found, as text."""
 
 from collections.abc import Sequence
+from textwrap import wrap
 
 from pipeproof.core.units import format_bytes
 from pipeproof.render.faults import aligned, fault_text, printable
-from pipeproof.run.result import Comparison, InjectionResult, RunResult, SubjectRun
+from pipeproof.run.result import SAME_ARITHMETIC, Comparison, InjectionResult, RunResult, SubjectRun
 
 _MOST_STEPS = 10
+_MOST_FAULTS = 4
+_WIDTH = 98
 
 
 def run_text(result: RunResult) -> str:
@@ -33,7 +36,10 @@ def setting_text(run: SubjectRun) -> str:
 
 def _subject_text(run: SubjectRun) -> str:
     setting = setting_text(run)
-    heads = [fault_text(fault, setting) for fault in run.faults]
+    heads = [fault_text(fault, setting) for fault in run.faults[:_MOST_FAULTS]]
+    if rest := run.faults[_MOST_FAULTS:]:
+        kinds = ", ".join(dict.fromkeys(fault.kind for fault in rest))
+        heads.append(f"  And {len(rest)} more ({kinds}), which --json lists.")
     blocks = [_comparisons(run.comparisons), _losses(run), _activations(run), _remarks(run)]
     heads = heads or [f"{run.verdict}: {printable(setting)}"]
     return "\n\n".join([*heads, *(_indented(block) for block in blocks if block)])
@@ -41,7 +47,12 @@ def _subject_text(run: SubjectRun) -> str:
 
 def _comparisons(comparisons: Sequence[Comparison]) -> list[str]:
     rows = [(c.quantity, _finding(c)) for c in comparisons]
-    reasons = [f"{c.quantity.capitalize()}: {c.reason}." for c in comparisons if not c.bitwise]
+    by_reason: dict[str, list[str]] = {}
+    for comparison in comparisons:
+        if comparison.reason != SAME_ARITHMETIC:
+            by_reason.setdefault(comparison.reason, []).append(comparison.quantity)
+    sentences = [f"{' and '.join(names).capitalize()}: {why}." for why, names in by_reason.items()]
+    reasons = [line for sentence in sentences for line in wrap(sentence, _WIDTH)]
     return [*aligned(rows), *[""] * bool(reasons), *reasons]
 
 

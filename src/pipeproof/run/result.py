@@ -8,6 +8,8 @@ from pipeproof.core.findings import Basis, Fault, Size, Verdict
 Quantity = Literal["losses", "loss scale", "gradients", "gradient norm", "weights"]
 Losses = tuple[tuple[float | None, ...], ...]  # by step, then micro-batch, replica after replica
 
+SAME_ARITHMETIC = "the arithmetic is the same"
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -20,11 +20,9 @@ from pipeproof.run.model.building import Sample
 from pipeproof.run.model.optimizer import is_finite
 from pipeproof.run.model.pipeline import Pipeline
 from pipeproof.run.model.task import Task
-from pipeproof.run.result import Comparison, Quantity
+from pipeproof.run.result import SAME_ARITHMETIC, Comparison, Quantity
 from pipeproof.run.setup import Setup
 from pipeproof.run.trainer.report import StepReport
-
-_SAME = "the arithmetic is the same"
 
 
 class Judge:
@@ -104,11 +102,15 @@ class Judge:
 
     def comparisons(self) -> tuple[Comparison, ...]:
         measured = self.measurements()
-        return tuple(
+        found = tuple(
             comparison_of(own, reason)
             for quantity, reason in self._reasons().items()
             if (own := [m for m in measured if m.quantity == quantity])
         )
+        if all(c.holds for c in found if c.quantity == "gradients"):
+            return found
+        # That both sides make the same of wrong gradients is no credit to the run.
+        return tuple(c for c in found if not c.holds or c.quantity in ("losses", "loss scale"))
 
     def _reasons(self) -> dict[Quantity, str]:
         arithmetic = self._arithmetic
@@ -117,13 +119,17 @@ class Judge:
 
         def reason(causes: Sequence[str], margin: int) -> str:
             if not causes:
-                return _SAME
+                return SAME_ARITHMETIC
             return (
                 f"{'; '.join(causes)}; the tolerance is {margin} times the reference's rounding "
                 f"noise, measured against fp{finer.itemsize * 8}"
             )
 
-        follows = _SAME if arithmetic.bitwise else "the reference goes on from the run's gradients"
+        follows = (
+            SAME_ARITHMETIC
+            if arithmetic.bitwise
+            else "the reference goes on from the run's gradients"
+        )
         return {
             "losses": reason(arithmetic.forward, tolerance.NUMBER_MARGIN),
             "loss scale": "every rank must skip steps, and scale, as GradScaler does",

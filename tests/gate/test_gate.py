@@ -134,8 +134,8 @@ def test_runs_are_compared_and_their_figures_rewritten_only_on_update(repo):
     report = "reports/loss-equivalence.md"
     assert repo.run("gate", "--update").status == 0
     measured = repo.read(report)
-    assert "| bitwise |" in measured and "acted out on gloo" in measured
-    repo.edit(report, "| bitwise |", "| as on another machine |")
+    assert "| bitwise (" in measured and "acted out on gloo" in measured
+    repo.edit(report, "| bitwise (", "| as on another machine |")
     assert "1 from the cache" in repo.run("gate").out
     assert "as on another machine" in repo.read(report)
     baseline = repo.read("specs/baseline.json")

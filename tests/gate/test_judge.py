@@ -106,14 +106,17 @@ def test_programs_and_their_repairs(repo):
     racy = DATA / "programs/flag-sync-races.json"
     assert repo.judge(spec(racy, 'holds = "deadlock-free"\norder = "listed"')).verdict == "ok"
     assert repo.judge(spec(racy, 'holds = "deadlock-free"\norder = "any"')).verdict == "fault"
-    repaired = repo.judge(spec(racy, 'holds = "repairable"'))
-    assert repaired.verdict == "ok" and repaired.finding.added > 0
+    assert repo.judge(spec(racy, 'fails = "deadlock-free"')).message == "as known, has a race"
+    assert repo.judge(spec(racy, 'holds = "repairable"')).verdict == "ok"
     assert repo.judge(spec(racy, 'holds = "repairable"\nat_most = 0')).verdict == "fault"
 
 
 def test_a_folder_of_op_lists(repo):
     folder = DATA / "paddle/dp2-s2-amp-clip"
     assert repo.judge(spec(folder / "after", 'holds = "deadlock-free"')).verdict == "ok"
+    assert repo.judge(
+        spec(folder / "before", 'holds = "repairable"\nrules = "paddle"')
+    ).finding.added
     assert repo.judge(spec(folder / "swapped", 'holds = "deadlock-free"')).verdict == "fault"
 
 
@@ -123,6 +126,15 @@ def test_a_framework_with_its_own_switches(repo):
     assert plain.verdict == "ok" and plain.finding.release.startswith("torch ")
     deferred = spec("torch:ZBVZeroBubble", claim + "\noptions = { defer_pp_recv = true }")
     assert repo.judge(deferred).finding.outcome == "mispaired"
+
+
+def test_theorems_that_are_true_and_false(repo):
+    def judged(name):
+        return repo.judge(f'[[claim]]\nholds = "theorem"\ntheorem = "{name}"')
+
+    assert judged("averaging-equal-over-reals").verdict == "ok"
+    false = judged("averaging-equal-in-float32")
+    assert (false.verdict, false.message) == ("fault", "is false")
 
 
 def test_a_misspelt_theorem_is_an_error(repo):

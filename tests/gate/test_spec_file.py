@@ -245,3 +245,26 @@ def test_a_damaged_spec_never_loses_a_claim_in_silence(start, length, junk):
     text = EXAMPLE[:start] + junk + EXAMPLE[start + length :]
     with suppress(InputError):
         assert len({claim.place for claim in claims(text)}) == 4
+
+
+def test_other_code_is_found_from_the_spec_and_named_as_written(repo):
+    for name in ("loop.py", "net.py", "rules.py", "ops/rank0.json"):
+        repo.write(f"team/{name}", "")
+    spec = """\
+        [[claim]]
+        subject = "record:../loop.py:step"
+        holds = "same-losses"
+        sizes = { pp = 2, microbatches = 2 }
+        run = { model = "../net.py:task" }
+
+        [[claim]]
+        subject = "../ops"
+        holds = "repairable"
+        rules = "../rules.py"
+    """
+    run, repair = read_claims(repo.write("team/specs/a.toml", spec))
+    assert run.question.subject == "record:team/loop.py:step"
+    assert run.question.training.model == "team/net.py:task"
+    assert "model=../net.py:task" in run.statement
+    assert repair.question.rules == "team/rules.py"
+    assert repair.name == "../ops: repairable (rules=../rules.py)"

@@ -133,6 +133,8 @@ def test_an_old_nccl_sums_and_says_so():
     result = judged(SubjectRun("unknown", (), "1f1b"), job.setup, outcome, old, (), ((1,), ""))
     assert_ok(result)
     assert "NCCL 2.9.6 cannot average" in result.notes[0]
+    cut_short = replace(outcome, reference_losses=outcome.reference_losses[:1])
+    assert judged(result, job.setup, cut_short, old, (), ((1,), "")).verdict == "unknown"
 
 
 @pytest.mark.parametrize(

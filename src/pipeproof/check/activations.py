@@ -19,6 +19,4 @@ def peak_activations(program: Program, stage_bytes: Floats | None = None) -> tup
     size = 1 if stage_bytes is None else stage_bytes.take(program.actions.stage)
     held = change * size
     bounds = program.rank_start.tolist()
-    return tuple(
-        int(np.cumsum(held[begin:end]).max(initial=0)) for begin, end in pairwise(bounds)
-    )
+    return tuple(int(np.cumsum(held[begin:end]).max(initial=0)) for begin, end in pairwise(bounds))

@@ -24,6 +24,7 @@ DOES: dict[Outcome, str] = {
     "unknown": "is undecided",
     "over-budget": "is over its budget",
     "partly-refused": "stops on some ranks",
+    "race": "has a race",
     "deadlock": "hangs",
     "mispaired": "mispairs messages",
     "incomplete": "is incomplete",

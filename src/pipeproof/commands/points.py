@@ -8,7 +8,8 @@ from pipeproof.check.result import CheckResult
 from pipeproof.core.findings import Fault, FaultKind, Size, Verdict
 
 # `partly-refused`: a framework crashes, or refuses on some ranks and leaves the others waiting.
-Outcome = Literal["ok", "unknown", "over-budget", "partly-refused"] | FaultKind
+# `race`: some launch order hangs or mispairs. Which is found first may vary with the solver.
+Outcome = Literal["ok", "unknown", "over-budget", "partly-refused", "race"] | FaultKind
 
 BUBBLE_DIGITS = 4
 
@@ -37,7 +38,7 @@ class Change:
 
 def outcome_of(verdict: Verdict, faults: tuple[Fault, ...]) -> Outcome:
     if faults:
-        return faults[0].kind
+        return "race" if faults[0].launch else faults[0].kind
     return "ok" if verdict == "ok" else "unknown"
 
 

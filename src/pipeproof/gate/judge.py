@@ -88,6 +88,7 @@ class Judge(ExitStack):
             result.basis,
             result.faults,
             injected=result,
+            notes=result.notes,
         )
 
 
@@ -142,18 +143,27 @@ def _repair(question: Question) -> Finding:
     outcome, added = outcome_of(result.verdict, result.faults), len(result.added)
     if outcome == "ok" and question.at_most is not None and added > float(question.at_most):
         outcome = "over-budget"
+    if question.rules is None and outcome != "over-budget":
+        # Several repairs may be minimal, and which one is found may vary with the solver.
+        return Finding(outcome, DOES[outcome], result.basis, result.faults)
     message = f"{DOES[outcome]} with {added:,} dependenc{'y' if added == 1 else 'ies'} added"
     return Finding(outcome, message, result.basis, result.faults, added=added)
 
 
-def _theorem(question: Question) -> Finding:
+def known_theorems() -> dict[str, Callable[[float], Theorem]]:
     known: dict[str, Callable[[float], Theorem]] = {}
     for module in _THEOREM_MODULES:
         known |= import_module(f"pipeproof.prove.{module}").THEOREMS
+    return known
+
+
+def _theorem(question: Question) -> Finding:
+    known = known_theorems()
     if question.theorem not in known:
         raise unknown_name("theorem", question.theorem or "", known)
     theorem = known[question.theorem](question.settings.solver_seconds)
     outcome = outcome_of(theorem.verdict, theorem.faults)
     smallest = theorem.faults[0].size if theorem.faults else None
-    message = f"holds for {theorem.scope}" if outcome == "ok" else DOES[outcome] + at(smallest)
+    messages = {"ok": f"holds ({theorem.scope})", "unknown": DOES["unknown"]}
+    message = messages.get(outcome, "is false" + at(smallest))
     return Finding(outcome, message, theorem.basis, theorem.faults, smallest, theorems=(theorem,))

@@ -95,7 +95,9 @@ def _imports(tree: ast.AST) -> Iterator[str]:
             hidden = "_" if isinstance(node, ast.Attribute) else "__"
             if name in _WAYS_OUT or (name.startswith(hidden) and name not in _HARMLESS_DUNDERS):
                 raise _NotSealed
-    attributes = {node.value: node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    attributes: dict[ast.AST, str] = {
+        n.value: n.attr for n in nodes if isinstance(n, ast.Attribute)
+    }
     for node in nodes:
         for module in bound.get(node.id, ()) if isinstance(node, ast.Name) else ():
             _require_public(module, attributes.get(node, ""))

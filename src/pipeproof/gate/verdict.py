@@ -14,14 +14,14 @@ from pipeproof.gate.subjects import file_of, is_model
 
 # How a property itself fails. A schedule that is broken in some other way is not "known to fail".
 _OWN_FAILURES: dict[Property, tuple[Outcome, ...]] = {
-    "deadlock-free": ("deadlock", "mispaired", "partly-refused"),
+    "deadlock-free": ("deadlock", "mispaired", "race", "partly-refused"),
     "peak-activations": ("memory",),
     "memory": ("memory",),
     "bubble-share": ("over-budget",),
     "same-losses": ("numerics",),
     "catches-faults": ("numerics",),
-    "repairable": ("deadlock", "mispaired", "over-budget"),
-    "theorem": ("deadlock", "mispaired", "memory", "numerics"),
+    "repairable": ("deadlock", "mispaired", "race", "over-budget"),
+    "theorem": ("deadlock", "mispaired", "race", "memory", "numerics"),
 }
 
 

@@ -23,7 +23,8 @@ _OURS = "<!-- pipeproof.report/1: written by `pipeproof gate` -->"
 _MEASURED = "\n<!-- What follows is rewritten only by `pipeproof gate --update`. -->\n"
 
 _MEANINGS = {
-    Basis.PROVED: "A solver established it for every size, under the assumptions listed below.",
+    Basis.PROVED: "A solver established it for every size, or for all values within stated bounds, "
+    "under the assumptions listed.",
     Basis.CHECKED: "Decided exactly, for all timings, at the sizes named and at no others.",
 }
 
@@ -99,37 +100,46 @@ def _proofs(claims: Sequence[ClaimResult]) -> Iterator[str]:
 
 
 def _subjects_table(claims: Sequence[ClaimResult]) -> str:
-    """Machines on which a claim comes to the same share a row."""
+    """Machines, and then subjects, for which a claim comes to the same share a row."""
     machines: dict[tuple[str, ...], list[str]] = {}
     for claim in claims:
         finding = claim.finding
-        words = md.text(claim.statement) + "".join(f"; {md.text(s)}" for s in claim.settings)
-        words += f". {md.text(claim.about)}" if claim.about else ""
-        row = (md.code(claim.subject), words, finding.comms or "", _result(claim))
-        machines.setdefault((*row, str(finding.basis or "")), []).append(finding.machine or "")
-    rows = [(*row[:3], ", ".join(filter(None, names)), *row[3:]) for row, names in machines.items()]
+        words = "; ".join([claim.statement, *claim.settings]) + f". {claim.about}"
+        anywhere = claim.property == "peak-activations" and finding.basis == Basis.PROVED
+        comms, machine = ("any", "any") if anywhere else (finding.comms, finding.machine)
+        key = (claim.subject, _sentence(words), comms or "", _result(claim), finding.basis or "")
+        machines.setdefault(key, []).append(machine or "")
+    subjects: dict[tuple[str, ...], list[str]] = {}
+    for (subject, words, comms, *found), names in machines.items():
+        row = (words, comms, ", ".join(filter(None, names)), *found)
+        subjects.setdefault(row, []).append(md.code(subject))
+    rows = [("<br>".join(names), *row) for row, names in subjects.items()]
     header = ("Subject", "Claim", "Comms", "Machines", "Result", "Rests on")
     return md.table(header, rows) if rows else ""
 
 
+def _sentence(words: str) -> str:
+    return md.text(words[:1].upper() + words[1:])
+
+
 def _theorem(claim: ClaimResult, theorem: Theorem) -> Iterator[str]:
-    yield f"### {md.text(claim.name[:1].upper() + claim.name[1:])}"
+    yield f"### {_sentence(claim.name)}"
     yield md.text(theorem.statement)
     yield md.text(claim.about)
     facts = [f"Result: {_result(claim)}", f"Rests on: {theorem.basis}"]
     facts += [f"Assumes: {md.text(assumption)}" for assumption in theorem.assumptions]
+    facts += ["Examples: see [Evidence](#evidence)"] * bool(theorem.evidence or theorem.faults)
     yield "\n".join(f"- {fact}" for fact in facts)
 
 
 def _evidence(claims: Sequence[ClaimResult]) -> Iterator[str]:
     """A solver's examples, and a framework's release, may differ from one install to the next."""
-    lines = [
-        f"- {md.code(claim.name)}: {md.text(line)}"
-        for claim in claims
-        for theorem in claim.finding.theorems
-        if claim.property == "theorem"
-        for line in theorem.evidence
-    ]
+    lines = []
+    for claim in claims:
+        for theorem in claim.finding.theorems if claim.property == "theorem" else ():
+            found = [words for fault in theorem.faults for words in (fault.message, *fault.notes)]
+            examples = [f"  - {_sentence(words)}" for words in (*found, *theorem.evidence)]
+            lines += [f"- {_sentence(claim.name)}", *examples] if examples else []
     releases = dict.fromkeys(filter(None, (claim.finding.release for claim in claims)))
     lines += [f"- Framework code was taken from {md.text(release)}." for release in releases]
     if lines:
@@ -145,19 +155,20 @@ def _losses(claims: Sequence[ClaimResult]) -> Iterator[str]:
         "gradients before clipping, and the final weights. Every result here rests on execution; "
         "the measurements below name the backend and the device."
     )
-    rows = [(md.code(c.name), md.text(f"{c.statement}. {c.about}"), _result(c)) for c in claims]
+    rows = [(md.code(c.name), _sentence(f"{c.statement}. {c.about}"), _result(c)) for c in claims]
     yield md.table(("Claim", "Statement", "Result"), rows)
 
 
 def _errors(claims: Sequence[ClaimResult]) -> Iterator[str]:
     runs = [(c, run) for c in claims for result in c.finding.runs for run in result.runs]
-    reasons = list(dict.fromkeys(c.reason for _, r in runs for c in r.comparisons if not c.bitwise))
+    reasons = list(dict.fromkeys(c.reason for _, r in runs for c in r.comparisons))
     if runs:
         yield "## Measured errors"
         yield (
             "Figures differ between processors; these are from the last `pipeproof gate --update`. "
             "A cell gives the relative error nearest to its tolerance, then that tolerance. "
-            "`bitwise` means that equality was demanded and found."
+            "`bitwise` means that equality was demanded and found. The number is that of the "
+            "reason, under the table."
         )
         quantities = list(dict.fromkeys(c.quantity for _, run in runs for c in run.comparisons))
         header = ("Claim", "Size", *map(str.capitalize, quantities), "Activations held", "Rests on")
@@ -183,9 +194,9 @@ def _run_row(
 
 def _error(comparison: Comparison, reasons: list[str]) -> str:
     error = "not finite" if comparison.error is None else f"{comparison.error:.1e}"
+    note = f" ({reasons.index(comparison.reason) + 1})"
     if comparison.bitwise:
-        return "bitwise" if comparison.holds else f"**{error}, not bitwise**"
-    note = f" (note {reasons.index(comparison.reason) + 1})"
+        return ("bitwise" if comparison.holds else f"**{error}, not bitwise**") + note
     if comparison.holds:
         return f"{error} ≤ {comparison.tolerance:.1e}{note}"
     return f"**{error} above {comparison.tolerance:.1e}**{note}"

@@ -37,6 +37,8 @@ def judged(
     undecided = outcome.undecided
     if not faults and len(outcome.skipped) == setup.training.steps:
         undecided = "every step overflowed, so no gradient was compared; lower --loss-scale"
+    if not faults and len(outcome.reference_losses) < setup.training.steps:
+        undecided = undecided or "the run ended before every step was compared"
     verdict: Verdict = "fault" if faults else "unknown" if undecided else "ok"
     notes = [f"Not decided: {undecided}."] if undecided else []
     if not faults:

@@ -86,7 +86,7 @@ def test_a_collective_that_one_rank_leaves_out_is_found():
     assert check_listed(step.with_ops([first, [op for op in second if "gradients" not in op.data]]))
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("torch/*_2_2_*comms.csv")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", sorted(DATA.glob("torch/*_2_2_*.csv")), ids=lambda p: p.stem)
 def test_pytorchs_fsdp_actions_are_in_order(path):
     assert not mode_faults(lower_subject(str(path), Settings()), Modes(dp=2, sharding=3))
 

@@ -45,6 +45,7 @@ def endless(pp):
         lambda pp, rank: sorted([pp, rank, 2])[1],
         lambda pp, rank: pp // rank if rank else -pp % 3,
         lambda pp, rank, scale=2: scale * pp,
+        lambda pp, rank: 1 if isinstance(pp, int) and pp > 5 else rank,
     ],
 )
 def test_plain_python_means_the_same_as_a_formula(function):
@@ -64,10 +65,11 @@ def test_plain_python_means_the_same_as_a_formula(function):
         (lambda pp: sum(range(pp)), "loop"),
         (lambda pp: len(str(pp)), "text"),
         (forgiving, "index"),
-        (lambda pp, rank: 1 if pp > 400 and isinstance(rank, int) else 2, "not a formula"),
+        (lambda pp, rank: 1 if pp > 400 and type(rank) is int else 2, "not a formula"),
+        (lambda pp: 1 if type(pp) is int and pp > 400 else 2, "not a formula"),
         (endless, "cannot loop"),
         (lambda pp: sum(1 for n in range(20) if pp > n), "ways through"),
-        (lambda pp: 1 if isinstance(pp, int) else 2, "not a formula of its parameters"),
+        (lambda pp: 1 if type(pp) is int else 2, "not a formula of its parameters"),
         (lambda pp, calls=itertools.count(): pp + next(calls), "not a formula"),  # noqa: B008
         (lambda pp: None, "NoneType"),
         (lambda pp: (1, 2) if pp > 1 else 1, "different lengths"),

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.util import find_spec
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,7 @@ from pipeproof.lower.parallel.faults import mode_faults
 from pipeproof.lower.parallel.schedule import schedule_of
 from pipeproof.lower.unroll import declared_peaks
 from pipeproof.run.engine.execution import WorkerError
-from pipeproof.run.engine.pool import Pool
+from pipeproof.run.engine.pool import Pool, require_torch
 from pipeproof.run.result import InjectionResult, RunResult, SubjectRun
 from pipeproof.run.training import Progress, Training
 from pipeproof.run.workers import Workers
@@ -65,7 +64,7 @@ def run(
         raise InputError("run takes a list of one or more subjects")
     if orders < 1:
         raise InputError(f"--orders must be at least 1, not {orders}")
-    _require_torch()
+    require_torch()
     ready = [_ready(subject, settings, training, orders) for subject in subjects]
     total, done = sum(item.ticks for item in ready), count(1)
 
@@ -90,16 +89,11 @@ def injected_faults(
     precisions: Sequence[str] = ("fp32", "bf16"),
 ) -> InjectionResult:
     """Plant known faults in runs of the built-in GPT, to see that the comparison finds them."""
-    _require_torch()
+    require_torch()
     from pipeproof.run.injection.suite import run_suite
 
     with _given_or_own(workers) as workers:
         return run_suite(workers, names, precisions, progress)
-
-
-def _require_torch() -> None:
-    if find_spec("torch") is None:
-        raise InputError("running needs PyTorch: pip install 'pipeproof[run]'")
 
 
 @contextmanager

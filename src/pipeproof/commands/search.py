@@ -37,7 +37,7 @@ def search(
         import hypothesis
         from hypothesis import strategies
     except ImportError:
-        raise InputError("--search needs Hypothesis: pip install 'pipeproof[search]'") from None
+        raise InputError("--search needs Hypothesis: pip install hypothesis") from None
     axes = axes_of(settings, pp, microbatches, chunks)
     points: dict[Spot, SweepPoint] = {}
 

@@ -17,7 +17,7 @@ from pipeproof.core.columns import (
     run_of_rows,
     starts_of,
 )
-from pipeproof.core.errors import InputError
+from pipeproof.core.errors import InputError, unknown_name
 from pipeproof.core.operations import OP_TYPES, WORLD, Op, OpType
 
 Order = Literal["listed", "chained", "any"]
@@ -83,6 +83,10 @@ class Program:
         about: str = "",
     ) -> "Program":
         groups = {name: tuple(group) for name, group in (members or {}).items()}
+        if order not in ORDERS:
+            raise unknown_name("order", str(order), ORDERS)
+        if buffer < 0:
+            raise InputError(f"buffer must be 0 or more, not {buffer}")
         _require_well_formed(ranks, groups)
         streams, comms, labels, variables = _Table(), _Table(), _Table(), _Table()
         rank_start = starts_of(map(len, ranks))
@@ -250,6 +254,8 @@ def _require_well_formed(ranks: Sequence[Sequence[Op]], groups: dict[str, tuple[
 def _flaw(
     op: Op, rank: int, position: int, everyone: range, group: range | frozenset[int]
 ) -> str | None:
+    if op.op not in OP_TYPES:
+        return unknown_name("op", str(op.op), OP_TYPES).cause
     if any(not 0 <= earlier < position for earlier in op.after):
         return "`after` may name only earlier operations"
     if op.communicates and rank not in group:

@@ -26,13 +26,13 @@ from pipeproof.core.expr import (
     where,
 )
 from pipeproof.core.findings import Place
-from pipeproof.core.formula import require_small
+from pipeproof.core.formula import MAX_CONSTANT, require_small
 
 MAX_PATHS = 256
 MAX_BRANCHES_ON_A_PATH = 48
 MAX_SLOT_PARTS = 4
 _TRIALS = 48
-_MOST_THRESHOLDS = 8
+_MOST_THRESHOLDS = 16
 _COUNTS = (("pp", "rank"), ("microbatches", "microbatch"), ("chunks", "chunk"))
 
 Function = Callable[..., Any]
@@ -94,6 +94,11 @@ class Symbol:
     __index__ = __int__ = __float__ = __hash__ = __str__ = __repr__ = __format__ = _unsupported(
         "a size cannot be an index, a key, a loop's bound, a float or text; use `if` and arithmetic"
     )
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance(pp, int)` must take the way that it takes on a number."""
+        return int
 
     def refuse(self, cause: str) -> NoReturn:
         self.path.refusal = InputError(cause)
@@ -165,7 +170,7 @@ def trace(function: Function, names: Sequence[str], what: str) -> tuple[Expr, ..
         return parts
 
     parts = tuple(require_small(part, place) for part in explore(()))
-    _compare(function, taken, parts, what, _trials(conditions))
+    _compare(function, taken, parts, what, _trials(conditions, function))
     return parts
 
 
@@ -197,7 +202,7 @@ def _compare(
     what: str,
     trials: Iterable[Mapping[str, int]],
 ) -> None:
-    """Catches what tracing cannot see, such as `isinstance`, `is`, randomness or a counter."""
+    """Catches what tracing cannot see, such as `type`, `is`, randomness or a counter."""
     for values in trials:
         arguments = {name: values[name] for name in taken}
         try:
@@ -216,10 +221,13 @@ def _compare(
             )
 
 
-def _trials(conditions: Sequence[Expr]) -> Iterator[Mapping[str, int]]:
-    """Actions at small sizes, and at sizes around each larger number that a branch mentions."""
+def _trials(conditions: Sequence[Expr], function: Function) -> Iterator[Mapping[str, int]]:
+    """Actions at small sizes, and around each larger number in a branch or the function's text."""
     draw = random.Random(0)
-    large = sorted({abs(node.value) for node in subterms(*conditions) if abs(node.value) > 4})
+    written = getattr(getattr(function, "__code__", None), "co_consts", ())
+    numbers = [node.value for node in subterms(*conditions)]
+    numbers += [value for value in written if type(value) is int and abs(value) <= MAX_CONSTANT]
+    large = sorted({abs(value) for value in numbers if abs(value) > 4})
     for near in [4, *large[:_MOST_THRESHOLDS]]:
         for _ in range(_TRIALS):
             values = {}

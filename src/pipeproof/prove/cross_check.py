@@ -11,7 +11,7 @@ def _cvc5() -> ModuleType:
     try:
         import cvc5
     except ImportError:
-        raise InputError("--cross-check needs cvc5: pip install 'pipeproof[cvc5]'") from None
+        raise InputError("--cross-check needs cvc5: pip install cvc5") from None
     module: ModuleType = cvc5
     return module
 

@@ -25,9 +25,7 @@ def step(rank, chunks=2, width=WIDTH):
 @pytest.mark.parametrize("prefix", FRAMEWORKS)
 def test_a_missing_framework_says_how_to_install_it(monkeypatch, prefix):
     monkeypatch.setattr(hosting, "find_spec", lambda name: None)
-    with pytest.raises(
-        InputError, match=r"not installed; install it with: pip install 'pipeproof\["
-    ):
+    with pytest.raises(InputError, match=r"not installed; install it with: pip install \w+"):
         hosting.folder_of(prefix)
 
 

@@ -17,6 +17,7 @@ _SIGNS = {
     "unknown": ("?", "unknown"),
     "deadlock": ("D", "fault"),
     "mispaired": ("M", "fault"),
+    "race": ("⇄", "fault"),
     "incomplete": ("I", "fault"),
     "memory": ("▲", "fault"),
     "over-budget": ("▲", "fault"),

@@ -44,6 +44,11 @@ def is_speaker() -> bool:
     return not under_torchrun() or os.environ["RANK"] == "0"
 
 
+def require_torch() -> None:
+    if find_spec("torch") is None:
+        raise InputError("running needs PyTorch (the extra `run`): pip install 'torch>=2.11'")
+
+
 @contextmanager
 def open_pool(
     ranks: int,
@@ -58,8 +63,7 @@ def open_pool(
     The backend is NCCL where there is a GPU and gloo otherwise, unless it is named here or in
     PIPEPROOF_BACKEND. Modules in `preload` are imported once for all workers.
     """
-    if find_spec("torch") is None:
-        raise InputError("running needs PyTorch: pip install 'pipeproof[run]'")
+    require_torch()
     name = backend or os.environ.get("PIPEPROOF_BACKEND") or None
     if name is not None and name not in get_args(Backend):
         raise unknown_name("backend", name, get_args(Backend))

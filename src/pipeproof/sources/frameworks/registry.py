@@ -17,7 +17,7 @@ class Framework:
     own_code: str | None = None  # how a user names code of their own
 
 
-_TORCH = "pip install 'pipeproof[torch]'"
+_TORCH = "pip install torch"
 
 FRAMEWORKS = {
     "torch": Framework(
@@ -40,21 +40,21 @@ FRAMEWORKS = {
         "paddlepaddle",
         "paddlepaddle",
         "paddle",
-        "pip install 'pipeproof[paddle]'",
+        "pip install paddlepaddle setuptools",
         ("FThenB", "1F1B", "Eager1F1B", "ZBH1", "VPP", "ZBVPP"),
     ),
     "megatron": Framework(
         "megatron_core",
         "megatron-core",
         "megatron",
-        "pip install 'pipeproof[megatron]'",
+        "pip install megatron-core",
         ("1f1b", "interleaved"),
     ),
     "deepspeed": Framework(
         "deepspeed_pipe",
         "deepspeed",
         "deepspeed",
-        "pip install 'pipeproof[deepspeed]'",
+        "pip install deepspeed",
         ("TrainSchedule",),
     ),
     "record": Framework("own_step", "torch", "torch", _TORCH, (), own_code="FILE.py:FUNCTION"),

@@ -23,7 +23,8 @@ def output_under(requirement, module, *arguments):
     if not folder.exists():
         draft = folder.with_name(f"{folder.name}.partial")
         # Megatron's wheels are tagged for 3.12, but the files that are needed are plain Python.
-        tag = ["--python-version", "3.12"] if requirement.startswith("megatron") else []
+        newer = ["--python-version", "3.12", "--ignore-requires-python"]
+        tag = newer if requirement.startswith("megatron") else []
         install = ["install", "-q", "--no-deps", "--no-compile", "--upgrade", "--only-binary=:all:"]
         wanted = [requirement, *OTHER_RELEASES[requirement][1]]
         pip = [sys.executable, "-m", "pip", *install, *tag, "--target", draft, *wanted]

@@ -35,6 +35,10 @@ def program(*ranks, **settings):
     return Program.from_ops(ranks, **settings)
 
 
+def crossed_sends(**settings):
+    return program([send(1, "a"), recv(1, "b")], [send(0, "b"), recv(0, "a")], **settings)
+
+
 def plan(*rows):
     return parse_plan("\n".join(rows), "s.csv")
 

@@ -11,16 +11,8 @@ from pipeproof.core.machines import MACHINES
 from pipeproof.core.settings import Settings
 from pipeproof.run.engine.pool import open_pool
 from pipeproof.run.graph import execute_listed, run_graph
-from tests.run.engine.builders import (
-    collective,
-    crossed_sends,
-    kinds,
-    listed_issues,
-    program,
-    really_issued,
-    recv,
-    send,
-)
+from tests.building import collective, crossed_sends, program, recv, send
+from tests.run.engine.outcomes import kinds, listed_issues, really_issued
 
 torch = pytest.importorskip("torch", reason="no GPU found: torch is not installed")
 

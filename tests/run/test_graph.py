@@ -13,7 +13,8 @@ from pipeproof.run import graph
 from pipeproof.run.engine.pool import open_pool
 from pipeproof.run.graph import execute_listed, run_graph
 from pipeproof.strategies import programs
-from tests.run.engine.builders import collective, compute, kinds, program, recv, send
+from tests.building import collective, compute, program, recv, send
+from tests.run.engine.outcomes import kinds
 
 DATA = Path(__file__).parents[1] / "data"
 

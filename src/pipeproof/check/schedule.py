@@ -7,7 +7,6 @@ from pipeproof.check.graph import Graph, build_graph
 from pipeproof.check.listed import faults_in
 from pipeproof.check.wording import ranks_text
 from pipeproof.core.actions import COMPUTE
-from pipeproof.core.columns import where
 from pipeproof.core.dataflow import Finder, producers
 from pipeproof.core.errors import Unconfirmed
 from pipeproof.core.findings import Fault, Step
@@ -17,26 +16,12 @@ from pipeproof.lower.lowered import Lowered
 
 def faults_of(lowered: Lowered, graph: Graph | None = None) -> tuple[Fault, ...]:
     """An incomplete schedule gets only that fault: what would follow from it is noise."""
-    plan = lowered.plan or _recorded_plan(lowered)
+    plan = lowered.plan or lowered.recorded_plan()
     if plan and (faults := incomplete(plan)):
         return faults
     if plan and lowered.stalled_at:
         return (_stall(plan, lowered),)
     return faults_in(graph or build_graph(lowered.program))
-
-
-def _recorded_plan(lowered: Lowered) -> Plan | None:
-    """The compute order of a recorded program, if its operations say what they compute."""
-    program = lowered.program
-    rows = where(program.actions.are(*COMPUTE))
-    if not len(rows):
-        return None
-    return Plan.from_columns(
-        np.searchsorted(rows, program.rank_start),
-        program.actions.take(rows),
-        places=program.places.take(rows) if program.places else None,
-        size=lowered.size,
-    )
 
 
 def _stall(plan: Plan, lowered: Lowered) -> Fault:

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from pipeproof.core.actions import COMPUTE
+from pipeproof.core.columns import where
 from pipeproof.core.findings import Size
 from pipeproof.core.plan import Plan
 from pipeproof.core.program import Program
@@ -20,3 +24,16 @@ class Lowered:
     machine: str | None = None
     release: str | None = None
     stalled_at: tuple[int, ...] = ()  # rows of `plan` that `torch` placement could not get past
+
+    def recorded_plan(self) -> Plan | None:
+        """The compute order of a recorded program, if its operations say what they compute."""
+        program = self.program
+        rows = where(program.actions.are(*COMPUTE))
+        if not len(rows):
+            return None
+        return Plan.from_columns(
+            np.searchsorted(rows, program.rank_start),
+            program.actions.take(rows),
+            places=program.places.take(rows) if program.places else None,
+            size=self.size,
+        )

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from pipeproof.core.errors import InputError
 from pipeproof.run.engine.workload import TensorSpec
 from pipeproof.run.graph_workload import GraphWorkload
-from tests.run.engine.builders import compute, program, recv, send
+from tests.building import compute, program, recv, send
 
 
 class Mail:

@@ -14,7 +14,7 @@ from pipeproof.run.engine.pool import open_pool
 from pipeproof.run.graph import execute_listed
 from pipeproof.strategies import programs, schedules, sizes
 from tests.run.engine import jobs
-from tests.run.engine.builders import assert_agree, kinds, listed_issues, really_issued
+from tests.run.engine.outcomes import assert_agree, kinds, listed_issues, really_issued
 
 
 @pytest.fixture(scope="module")

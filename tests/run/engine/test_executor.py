@@ -5,17 +5,9 @@ from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Basis
 from pipeproof.run.engine.pool import open_pool
 from pipeproof.run.engine.stream_threads import MAX_STREAMS
+from tests.building import batch, collective, compute, crossed_sends, program, recv, send
 from tests.run.engine import jobs
-from tests.run.engine.builders import (
-    batch,
-    collective,
-    compute,
-    crossed_sends,
-    kinds,
-    program,
-    recv,
-    send,
-)
+from tests.run.engine.outcomes import kinds
 
 
 @pytest.fixture(scope="module")

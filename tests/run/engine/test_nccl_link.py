@@ -15,17 +15,9 @@ from pipeproof.run.engine.pool import open_pool
 from pipeproof.run.graph import execute_listed
 from pipeproof.run.graph_workload import GraphWorkload
 from pipeproof.strategies import programs
-from tests.run.engine.builders import (
-    batch,
-    collective,
-    compute,
-    crossed_sends,
-    kinds,
-    program,
-    recv,
-    send,
-)
+from tests.building import batch, collective, compute, crossed_sends, program, recv, send
 from tests.run.engine.jobs import Mail
+from tests.run.engine.outcomes import kinds
 from tests.run.engine.simulated_cuda import Machine, Stream, here
 
 

@@ -1,35 +1,4 @@
-"""Short ways to write programs and to read their outcomes."""
-
-from pipeproof.core.operations import Op
-from pipeproof.core.program import Program
-
-
-def compute(name=None, **fields):
-    return Op("compute", name=name, **fields)
-
-
-def send(peer, data, **fields):
-    return Op("send", peer=peer, data=data, **fields)
-
-
-def recv(peer, data, **fields):
-    return Op("recv", peer=peer, data=data, **fields)
-
-
-def batch(*parts, **fields):
-    return Op("batch", parts=parts, **fields)
-
-
-def collective(data, kind="sum", **fields):
-    return Op("collective", data=data, kind=kind, **fields)
-
-
-def program(*ranks, **settings):
-    return Program.from_ops(ranks, **settings)
-
-
-def crossed_sends(**settings):
-    return program([send(1, "a"), recv(1, "b")], [send(0, "b"), recv(0, "a")], **settings)
+"""Reading what an execution did, and holding it against the checker."""
 
 
 def kinds(faults):

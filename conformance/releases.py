@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASES = ROOT / "build" / "releases"
 
 # Megatron 0.19 is the last with the two-rank swap. Paddle 2.6.2 and 3.0.0 have passes and switches
 # that later releases have lost. Their further needs follow each.
@@ -19,7 +20,7 @@ OTHER_RELEASES = {
 
 def output_under(requirement, module, *arguments):
     """What `python -m module` prints with that release in front of the installed one."""
-    folder = ROOT / "build" / "releases" / requirement.replace("==", "-")
+    folder = RELEASES / requirement.replace("==", "-")
     if not folder.exists():
         draft = folder.with_name(f"{folder.name}.partial")
         # Megatron's wheels are tagged for 3.12, but the files that are needed are plain Python.

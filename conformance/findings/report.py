@@ -3,6 +3,7 @@
 python -m conformance.findings.report
 """
 
+import re
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -10,7 +11,7 @@ import msgspec
 
 from conformance.findings import survey
 from conformance.findings.real_runs import RUNTIMES, SAME, gradient_error
-from conformance.releases import OTHER_RELEASES, ROOT, output_under
+from conformance.releases import OTHER_RELEASES, RELEASES, ROOT, output_under
 from pipeproof.commands.sweep import SweepResult
 from pipeproof.core.files import write_text
 from pipeproof.core.findings import Basis, Fault
@@ -49,7 +50,7 @@ class Finding:
         ]
         words += [f"--chunks {size.chunks}"] if size.chunks > 1 else []
         words += [f"--option {name}={value}" for name, value in sweep.options.items()]
-        return " ".join([*words, f"--machine {sweep.machine}"])
+        return " ".join(words + [f"--machine {sweep.machine}"] * bool(sweep.machine))
 
 
 def findings_in(sweeps):
@@ -59,7 +60,7 @@ def findings_in(sweeps):
         for fault in sweep.faults:
             key = (sweep.release, _setting(sweep), fault.kind, fault.size)
             first = found.get(key, Finding(sweep, fault, ()))
-            found[key] = replace(first, machines=(*first.machines, sweep.machine))
+            found[key] = replace(first, machines=(*first.machines, _machine(sweep)))
     return list(found.values())
 
 
@@ -101,7 +102,7 @@ def report(sweeps, findings, ranges):
     lines += ["| Release | Schedule | Machine: safe, refused and faulty sizes |", "|---|---|---|"]
     for (release, setting), same in groupby(sweeps, lambda s: (s.release, _setting(s))):
         counts = [
-            f"{s.machine}: {s.count('safe')}, {s.count('refused')}, {s.count('faulty')}"
+            f"{_machine(s)}: {s.count('safe')}, {s.count('refused')}, {s.count('faulty')}"
             for s in same
         ]
         lines.append(_row(release, f"`{setting}`", "; ".join(counts)))
@@ -110,7 +111,8 @@ def report(sweeps, findings, ranges):
 
 def _details(number, found):
     sweep, size = found.sweep, found.fault.size
-    text = fault_text(found.fault, f"{sweep.subject}, {size}, machine={sweep.machine}")
+    text = fault_text(found.fault, f"{sweep.subject}, {size}, machine={_machine(sweep)}")
+    text = re.sub(rf"{re.escape(str(RELEASES))}/[^/]+/", "", text)
     lines = [f"### {number}. `{_setting(sweep)}` in {sweep.release}: {found.fault.kind}", ""]
     lines += ["```text", f"$ {found.command}", text, "```"]
     if found.error is not None:
@@ -131,6 +133,11 @@ def _details(number, found):
 
 def _setting(sweep):
     return " ".join([sweep.subject, *(f"{name}={value}" for name, value in sweep.options.items())])
+
+
+def _machine(sweep):
+    """A schedule that fails at every size never gets as far as a machine."""
+    return sweep.machine or "any"
 
 
 def _row(*cells):

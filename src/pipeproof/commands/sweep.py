@@ -150,10 +150,11 @@ def summarise(
     for point in witnesses:
         for kind in point.kinds:
             smallest.setdefault(kind, point.size)
-    # Checked once more, now with remedies; any accepted size tells the comms and the machine.
+    # Checked once more, now with remedies. Only a size that was built names comms and machine.
+    built = next((point for point in points if "refused" not in point.kinds), points[0])
     replays = {
         size: check(subject, settings.at(size), details=False)
-        for size in dict.fromkeys(smallest.values()) or [(accepted or points)[0].size]
+        for size in dict.fromkeys([*smallest.values(), built.size])
     }
     faults = tuple(
         replace(next(_of_kind(replays[size], kind)), size=size) for kind, size in smallest.items()

@@ -5,6 +5,7 @@ import pytest
 
 from pipeproof.check.schedule import faults_of
 from pipeproof.commands.check import check
+from pipeproof.commands.sweep import sweep
 from pipeproof.core.actions import COMPUTE
 from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Size
@@ -55,6 +56,10 @@ class TestLive:
         (fault,) = check("paddle:Eager1F1B", Settings(4, 4)).faults
         assert (fault.kind, fault.ranks) == ("refused", (0, 1))
         assert "on ranks 0, 1 only" in fault.message and fault.steps[-1].rank == 2
+
+    def test_a_sweep_that_only_finds_refusals_names_its_machine(self):
+        result = sweep("paddle:Eager1F1B", Settings(), [4], [4, 8], None)
+        assert (result.faults[0].kind, result.machine) == ("refused", "paddle-overlap")
 
     def test_a_crash_is_the_frameworks(self):
         (fault,) = check("paddle:ZBVPP", Settings(2, 2)).faults

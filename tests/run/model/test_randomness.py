@@ -33,6 +33,33 @@ def test_ranks_draw_independently_along_a_sharded_axis_and_alike_along_a_replica
     assert mask(ranks[0]).equal(mask(ranks[1]))
 
 
+@pytest.mark.parametrize(
+    ("draw", "mean", "spread"),
+    [
+        (torch.randn_like, 0, 1),
+        (torch.rand_like, 0.5, 12**-0.5),
+        (lambda x: torch.randn(x.shape, dtype=x.dtype), 0, 1),
+        (lambda x: x.normal_(3, std=2), 3, 2),
+        (lambda x: x.uniform_(2, to=8), 5, 3**0.5),
+    ],
+)
+def test_noise_is_the_same_in_every_type_and_is_sliced(draw, mean, spread):
+    def noise(keys, shape, dtype):
+        with KeyedDraws(keys):
+            return draw(torch.zeros(shape, dtype=dtype))
+
+    whole = noise(KEYS, SHAPE, torch.float32)
+    assert (whole.mean(), whole.std()) == pytest.approx((mean, spread), abs=0.15 * spread)
+    assert noise(KEYS, SHAPE, torch.float64).equal(whole.double())
+    ranks = [replace(KEYS, whole_shapes=[SHAPE], tp_rank=rank) for rank in range(2)]
+    assert torch.cat([noise(keys, (2, 2, 64), torch.float32) for keys in ranks], 1).equal(whole)
+
+
+def test_uniform_noise_never_rounds_up_to_one():
+    with KeyedDraws(KEYS):
+        assert torch.rand(10_000, dtype=torch.bfloat16).max() < 1
+
+
 def test_a_later_stage_goes_on_counting_where_the_earlier_one_stopped():
     with KeyedDraws(KEYS):
         torch.randn(3)

@@ -29,6 +29,25 @@ def test_cuts_inside_a_block_with_the_sequence_cut():
     assert_ok(result, inexact=["losses", "gradients"])
 
 
+@pytest.mark.parametrize("model", ["transposed", "channels_last"])
+def test_strides_survive_a_cut(model):
+    assert_ok(run_one("zb-h1", 2, 2, model=f"{TASKS}:{model}"))
+
+
+def test_batch_norm_in_low_precision():
+    assert_ok(run_one("1f1b", 2, 2, model=f"{TASKS}:branching", amp="bf16"))
+
+
+@pytest.mark.parametrize(
+    ("model", "verdict"),
+    [("noisy", "ok"), ("noisy_with_a_wrong_plan", "fault"), ("noisy_by_type", "unknown")],
+)
+def test_a_models_own_noise_is_not_taken_for_rounding(model, verdict):
+    result = run_one("1f1b", 2, 2, model=f"{TASKS}:{model}", tp=2, sequence_parallel=True)
+    assert result.verdict == verdict
+    assert verdict == "unknown" or all(c.tolerance < 1e-5 for c in result.comparisons)
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
@@ -45,6 +64,9 @@ def test_cuts_inside_a_block_with_the_sequence_cut():
         (f"{TASKS}:own_backward", "autograd.Function"),
         (f"{TASKS}:leaks", "second made but did not return"),
         (f"{TASKS}:reads_a_value", "depends on the values in a batch"),
+        (f"{TASKS}:checkpointed", "inside torch.utils.checkpoint"),
+        (f"{TASKS}:picks_rows", "for one batch and .* for another"),
+        (f"{TASKS}:draws_at_times", "how often stage 0 draws"),
         (f"{ROOT}/README.md:task", "raised"),
     ],
 )

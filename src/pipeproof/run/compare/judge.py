@@ -73,6 +73,13 @@ class Judge:
         else:
             gradients = reference.gradients
             allowed = tolerance.gradient_tolerances(self._arithmetic, gradients, own, scale, twin)
+            dtype = reference.model.precision.dtype
+            if twin and (noise := tolerance.excess_noise(gradients, twin, dtype)) is not None:
+                self.undecided = (
+                    f"in step {step}, the plain model's own gradients move by {noise:.2g} of their "
+                    "size in a finer type, which is too much to be rounding; it may draw random "
+                    "numbers that depend on the type, or branch on a rounded value"
+                )
             copies = self._copies(reports, "gradients")
             self._measured += self._tensors("gradients", step, gradients, copies, allowed)
             for name, (first, *_) in copies.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import sqrt
+from math import hypot, sqrt
 from statistics import median
 
 import torch
@@ -69,6 +69,19 @@ def gradient_tolerances(
             one_rounding = terms * _roundoff(torch.float32)
             noise[name] = max(noise[name], norm(gradient - exact), one_rounding)
     return {name: TENSOR_MARGIN * value for name, value in noise.items()}
+
+
+def excess_noise(gradients: Tensors, twin: Pass, dtype: torch.dtype) -> float | None:
+    """The gradients' relative noise, if it takes more than half of the type's digits.
+
+    That is no rounding, and a tolerance derived from it would let faults pass.
+    """
+    reached = twin.by_replica[0]
+    pairs = [(norm(gradients[name] - twin.mean(name)), norm(twin.mean(name))) for name in reached]
+    overall = hypot(*(noise for noise, _ in pairs)), hypot(*(size for _, size in pairs))
+    typical = median([noise / size for noise, size in pairs if size] or [0.0])
+    noise = max(typical, overall[0] / overall[1] if overall[1] else 0.0)
+    return None if noise <= sqrt(torch.finfo(dtype).eps) else noise
 
 
 def loss_tolerance(losses: Sequence[float], twins: Sequence[float], dtype: torch.dtype) -> float:

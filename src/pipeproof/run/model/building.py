@@ -7,6 +7,7 @@ from math import isfinite
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -68,9 +69,10 @@ def build(task: Task, seed: int, precision: Precision, *, hollow: bool = False) 
     }
     rebind(model, working)
     for module in model.modules():
+        # Other buffers, such as rotary frequencies, must keep their digits.
+        cast = precision.dtype == torch.float64 or isinstance(module, _NormBase)
         for name, buffer in module.named_buffers(recurse=False):
-            wide = precision.dtype == torch.float64
-            setattr(module, name, precision.copy(buffer) if wide else buffer.to(precision.device))
+            setattr(module, name, precision.copy(buffer) if cast else buffer.to(precision.device))
     return Built(model, initial)
 
 

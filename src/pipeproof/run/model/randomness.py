@@ -1,6 +1,7 @@
 """Random numbers that depend on what is computed, and not on where or in which order."""
 
 import re
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from pipeproof.core.errors import InputError
 from pipeproof.core.seeds import mask_key
 
 Shape = tuple[int, ...]
@@ -19,6 +21,8 @@ _DRAWING = re.compile(
     r"rand|dropout|bernoulli|normal_?$|uniform|multinomial|poisson$|exponential|gumbel|rrelu"
     r"|multi_head_attention|lstm|gru|rnn_"
 )
+_UNIFORM = (torch.rand, torch.rand_like, Tensor.uniform_)
+_NORMAL = (torch.randn, torch.randn_like, Tensor.normal_)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class DrawKeys:
 
 
 class KeyedDraws(TorchFunctionMode):
-    """Draws each dropout mask at its global shape from its own key, and slices it.
+    """Draws each dropout mask, and uniform or normal noise, at its global shape, and slices it.
 
     Any other random function has the global generator seeded with its key first.
     """
@@ -58,15 +62,51 @@ class KeyedDraws(TorchFunctionMode):
             return self._dropout(*args, **kwargs)
         if func is functional.scaled_dot_product_attention:
             return self._attention(*args, **kwargs)
-        if _draws(getattr(func, "__name__", "")):
-            torch.manual_seed(self._next_key(())[0])
+        if not _draws(getattr(func, "__name__", "")):
+            return func(*args, **kwargs)
+        if func in (*_UNIFORM, *_NORMAL) and kwargs.get("generator") is None:
+            return self._noise(func, args, kwargs)
+        return self._seeded(func, args, kwargs)
+
+    def _seeded(
+        self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        torch.manual_seed(self._next_key(())[0])
         return func(*args, **kwargs)
+
+    def _drawn(self, sampler: Callable[..., Tensor], shape: Shape) -> Tensor:
+        """Always in fp32 on the CPU: from one seed, each type and device has other numbers."""
+        key, whole = self._next_key(shape)
+        generator = torch.Generator().manual_seed(key)
+        values = sampler(whole, generator=generator, dtype=torch.float32, device="cpu")
+        for dim, length in enumerate(shape):
+            if length != whole[dim]:
+                values = values.narrow(dim, self.keys.tp_rank * length, length)
+        return values
+
+    def _noise(
+        self, func: Callable[..., Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Tensor:
+        result = func(*args, **kwargs)  # for its shape and type
+        if result.is_complex():
+            return self._seeded(func, args, kwargs)
+        uniform = func in _UNIFORM
+        values = self._drawn(torch.rand if uniform else torch.randn, tuple(result.shape))
+        if uniform:  # rounding to a shorter type must not reach 1
+            values = values.clamp(max=1 - torch.finfo(result.dtype).eps / 2)
+        if func in (Tensor.uniform_, Tensor.normal_):
+            given = dict(zip(("from", "to") if uniform else ("mean", "std"), (0, 1), strict=True))
+            given |= dict(zip(given, args[1:], strict=False))
+            offset, other = (kwargs.get(name, value) for name, value in given.items())
+            values = offset + values * (other - offset if uniform else other)
+        result.detach().copy_(values)
+        return result
 
     def _next_key(self, shape: Shape) -> tuple[int, Shape]:
         keys = self.keys
         layer = keys.first_layer + len(self.shapes)
         self.shapes.append(shape)
-        whole = keys.whole_shapes[layer] if keys.whole_shapes else shape
+        whole = keys.whole_shapes[layer] if layer < len(keys.whole_shapes) else shape
         return mask_key(keys.seed, keys.step, keys.microbatch, layer, keys.name), whole
 
     def _dropout(
@@ -75,11 +115,7 @@ class KeyedDraws(TorchFunctionMode):
         p = p if self.keys.dropout is None else self.keys.dropout
         if not training or p == 0:
             return input
-        key, whole = self._next_key(tuple(input.shape))
-        keep = torch.rand(whole, generator=torch.Generator().manual_seed(key)) >= p
-        for dim, length in enumerate(input.shape):
-            if length != whole[dim]:
-                keep = keep.narrow(dim, self.keys.tp_rank * length, length)
+        keep = self._drawn(torch.rand, tuple(input.shape)) >= p
         keep, scale = keep.to(input.device), 1 / (1 - p) if p < 1 else 0
         return input.mul_(keep).mul_(scale) if inplace else input * keep * scale
 
@@ -116,6 +152,32 @@ class KeyedDraws(TorchFunctionMode):
         elif attn_mask is not None:
             scores = scores + attn_mask
         return self._dropout(scores.softmax(-1).to(value.dtype), dropout_p) @ value
+
+
+class FirstDraws(KeyedDraws):
+    """For the first forward pass. Refuses draws that a backward would redo without their keys."""
+
+    def _drawn(self, sampler: Callable[..., Tensor], shape: Shape) -> Tensor:
+        _require_no_checkpoint()
+        return super()._drawn(sampler, shape)
+
+    def _seeded(
+        self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        untouched = torch.manual_seed(self._next_key(())[0]).get_state()
+        result = func(*args, **kwargs)
+        if not untouched.equal(torch.get_rng_state()):
+            _require_no_checkpoint()
+        return result
+
+
+def _require_no_checkpoint() -> None:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    if "torch.utils.checkpoint" in modules:
+        raise InputError(
+            "the model draws random numbers inside torch.utils.checkpoint, whose second forward "
+            "would get others; turn its checkpointing off, and use --recompute"
+        )
 
 
 @cache

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves
 
 from pipeproof.core.errors import InputError
-from pipeproof.run.model.randomness import DrawKeys, KeyedDraws, Shape
+from pipeproof.run.model.randomness import DrawKeys, FirstDraws, KeyedDraws, Shape
 from pipeproof.run.model.task import Batch, Task
 
 # These hand a tensor's value to Python, where a trace cannot follow it.
@@ -89,7 +89,7 @@ def trace(
     task: Task, model: nn.Module, batch: Batch, opened: Collection[str], dropout: float | None
 ) -> Trace:
     """`opened` names the modules whose own code is recorded, because a cut lies inside."""
-    draws = KeyedDraws(DrawKeys(0, 0, 0, dropout))
+    draws = FirstDraws(DrawKeys(0, 0, 0, dropout))
     tracer = _Tracer(model, opened, draws)
     inputs = [tracer.learn(tensor) for tensor in tensors_in(batch)]
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]

@@ -15,6 +15,7 @@ from pipeproof.run.model.randomness import DrawKeys, KeyedDraws
 from pipeproof.run.model.trace import Call, Value, Weight, tensors_in
 from pipeproof.run.trainer.activations import ActivationMeter, Kept
 from pipeproof.run.trainer.backward import Gradients, SplitBackward, gradients_of
+from pipeproof.run.trainer.strides import writable_copy
 from pipeproof.run.trainer.tensor_parallel import local_part
 
 
@@ -46,7 +47,9 @@ class Stage:
     ) -> None:
         self.index = index
         self.code = pipeline.stages[index]
-        self._batch, self._draws = pipeline.batch, pipeline.draws
+        self._batch = pipeline.batch
+        self._whole_shapes = pipeline.draws if pipeline.tensor_plan.ranks > 1 else ()
+        self._next = pipeline.stages[index + 1 : index + 2]
         self._precision, self._meter = precision, meter
         self._recompute = recompute
         self._layers = {name: model.get_submodule(name) for name in self.code.layers}
@@ -119,18 +122,35 @@ class Stage:
         values = {value.number: x for value, x in zip(self._batch, batch, strict=True)}
         # Copies, because a layer may write to its input.
         inputs = zip(self.code.inputs, begun.inputs, strict=False)
-        values |= {value.number: kept.tensor.clone() for value, kept in inputs}
-        keys = replace(keys, first_layer=self.code.calls[0].first_draw, whole_shapes=self._draws)
+        values |= {value.number: writable_copy(kept.tensor) for value, kept in inputs}
+        first = self.code.calls[0].first_draw
+        draws = KeyedDraws(replace(keys, first_layer=first, whole_shapes=self._whole_shapes))
         with (
             users_code(f"stage {self.index}'s forward"),
             self._precision.autocast(),
             self._meter.watching((self.index, microbatch)),
-            KeyedDraws(keys),
+            draws,
         ):
             for call in self.code.calls:
                 with torch.set_grad_enabled(with_gradient and call.with_gradient):
                     values |= self._replay(call, values)
-        return [values[value.number] for value in self.code.outputs]
+        outputs = [values[value.number] for value in self.code.outputs]
+        self._require_as_traced(outputs, first + len(draws.shapes))
+        return outputs
+
+    def _require_as_traced(self, outputs: Sequence[Tensor], next_draw: int) -> None:
+        """The next stage was told what to expect from the first batch alone."""
+        for output, value in zip(outputs, self.code.outputs, strict=True):
+            if (shape := tuple(local_part(output).shape)) != value.shape:
+                raise InputError(
+                    f"stage {self.index} hands on a tensor of shape {list(shape)} for one batch "
+                    f"and {list(value.shape)} for another; pad it, or cut the model elsewhere"
+                )
+        if any(stage.calls[0].first_draw != next_draw for stage in self._next):
+            raise InputError(
+                f"how often stage {self.index} draws random numbers depends on the values in a "
+                "batch, so later stages cannot draw the plain model's; draw for every branch"
+            )
 
     def _replay(self, call: Call, values: Mapping[int, Tensor]) -> dict[int, Tensor]:
         def filled(argument: object) -> object:

@@ -20,6 +20,7 @@ from pipeproof.run.trainer.buckets import FlatBucket
 from pipeproof.run.trainer.part import Part
 from pipeproof.run.trainer.report import BucketReport, Flat, StepReport
 from pipeproof.run.trainer.stage import Stage
+from pipeproof.run.trainer.strides import restrided, specs_with_strides, with_strides
 from pipeproof.run.trainer.update import Update
 
 
@@ -66,14 +67,14 @@ class Trainer:
             self.meter.look(flat.working for flat in self.part.buckets.values())
 
     def send(self, op: Op) -> Sequence[Tensor]:
-        return self._take(op.action) if op.action else ()
+        return with_strides(self._take(op.action)) if op.action else ()
 
     def expect(self, op: Op) -> Sequence[TensorSpec]:
-        return self._specs(op.action) if op.action else ()
+        return specs_with_strides(self._specs(op.action)) if op.action else ()
 
     def receive(self, op: Op, tensors: Sequence[Tensor]) -> None:
         if op.action:
-            self._messages[op.action] = tensors
+            self._messages[op.action] = restrided(tensors)
 
     def signature(self, op: Op) -> str:
         sync = self._syncs.get((op.kind, op.data))

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import zip_longest
 
-from pipeproof.core.actions import PEER_OFFSET, Action, Kind
+from pipeproof.core.actions import Action, Kind
 from pipeproof.core.operations import Op
 from pipeproof.core.program import Program
-from pipeproof.sources.recorder.journal import FEEDS, Call, Journal, Message
+from pipeproof.sources.recorder.inputs import require_inputs
+from pipeproof.sources.recorder.journal import Call, Journal, Message
 
 _OPTIMIZER = Action(Kind.OPTIMIZER)
 
@@ -18,9 +18,9 @@ def assemble(journals: Sequence[Journal], *, fully_marked: bool, about: str = ""
     for journal in journals:
         if all(call.action != _OPTIMIZER for call in journal.calls):
             journal.compute(_OPTIMIZER)
-    if fully_marked:
-        _require_inputs(journals)
-    for partners in _partners(journals):
+    meetings = _partners(journals)
+    require_inputs(journals, meetings, fully_marked=fully_marked)
+    for partners in meetings:
         _show_disputed_share(partners)
         _name_alike(partners, fully_marked)
     return Program.from_ops(
@@ -28,26 +28,6 @@ def assemble(journals: Sequence[Journal], *, fully_marked: bool, about: str = ""
         members={comm: group for journal in journals for comm, group in journal.members.items()},
         about=about,
     )
-
-
-def _require_inputs(journals: Sequence[Journal]) -> None:
-    """With neither the send nor the receive there, nothing would hang or mispair."""
-    owners = {
-        call.action.stage: journal.rank
-        for journal in journals
-        for call in journal.calls
-        if call.action and call.action != _OPTIMIZER
-    }
-    for journal in journals:
-        transfers = {message.action for call in journal.calls for message in call.messages}
-        for call in journal.calls:
-            if not call.action or call.action.kind not in FEEDS:
-                continue
-            receive = replace(call.action, kind=FEEDS[call.action.kind])
-            source = owners.get(receive.stage + PEER_OFFSET[receive.kind], journal.rank)
-            if source != journal.rank and receive not in transfers:
-                cause = f"{call.action} runs before its input is received from rank {source}"
-                raise journal.incomplete(cause, call.place)
 
 
 def _partners(journals: Sequence[Journal]) -> list[list[Message]]:

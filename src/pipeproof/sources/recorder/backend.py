@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from pipeproof.core.errors import InputError
+from pipeproof.sources.recorder.buffers import View
 from pipeproof.sources.recorder.journal import Group, Journal, Message
 from pipeproof.sources.recorder.places import Passed, caller, enclosing_batch
 
@@ -72,7 +73,10 @@ class Tape:
 
 def buffer_of(tensor: Tensor) -> Hashable:
     """The same for a tensor and its `detach()`. It does not keep the memory alive."""
-    return StorageWeakRef(tensor.untyped_storage()), tensor.storage_offset()  # type: ignore[no-untyped-call]
+    storage = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+    width = tensor.element_size()
+    strides = (*(stride * width for stride in tensor.stride()), 1)
+    return View(storage, tensor.storage_offset() * width, (*tensor.shape, width), strides)
 
 
 def _travels(tensor: Tensor) -> bool:

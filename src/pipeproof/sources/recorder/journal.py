@@ -1,6 +1,6 @@
 """One rank's calls, in order, with the stream of each and what the code had waited for."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pipeproof.core.actions import Action, Kind
@@ -9,6 +9,7 @@ from pipeproof.core.findings import Fault, Place
 from pipeproof.core.limits import require_at_most
 from pipeproof.core.machines import Lane, Machine
 from pipeproof.core.operations import MAIN, WORLD, OpType
+from pipeproof.sources.recorder.buffers import Contents, overlap
 
 MAX_CALLS = 1_000_000  # on one rank; it ends a loop that never would
 
@@ -25,7 +26,7 @@ class Group:
         return f"{self.name}:{lane}" if self.name and lane != MAIN else lane
 
 
-@dataclass
+@dataclass(eq=False)
 class Message:
     """What one send, receive or collective carries. A receive's meaning is known only later."""
 
@@ -35,6 +36,9 @@ class Message:
     label: str = ""
     action: Action | None = None
     shares: list[tuple[int, int, int]] = field(default_factory=list)  # from, to, how many
+    rank: int = -1
+    position: int = -1  # of its call
+    readers: list[tuple[Action, Hashable]] = field(default_factory=list)  # with what each read
 
 
 @dataclass
@@ -48,6 +52,8 @@ class Call:
     kind: str = ""
     name: str | None = None
     action: Action | None = None
+    received: list[Message] = field(default_factory=list)  # in the buffers that an action reads
+    waited: Mapping[str, int] = field(default_factory=dict)  # before an action, on each stream
 
 
 class Journal:
@@ -63,12 +69,12 @@ class Journal:
         self._waited: dict[str, int] = {}
         self._news: dict[str, int] = {}  # those that no later wait or compute implies
         self._last: dict[str, int] = {}
-        self._holds: dict[Hashable, Action | tuple[int, Message]] = {}
-        self._labels: dict[Hashable, str] = {}
+        self._holds: Contents[Action | Message] = Contents()
+        self._labels: Contents[str] = Contents()
         self._batch: object = None
 
     def label(self, buffer: Hashable, text: str) -> None:
-        self._labels[buffer] = text
+        self._labels.put(buffer, text)
 
     def compute(
         self,
@@ -78,14 +84,16 @@ class Journal:
         place: Place | None = None,
     ) -> None:
         """A transfer takes its meaning from the action that wrote its buffer, or that reads it."""
-        for buffer in reads:
-            held = self._holds.get(buffer)
-            if isinstance(held, tuple):
-                self._consume(what, *held, place)
         call = Call("compute", MAIN, self._after(MAIN), place)
+        for buffer in reads:
+            for held in self._holds.under(buffer):
+                if isinstance(held, Message):
+                    self._consume(what, buffer, held, place)
+                    call.received.append(held)
         if isinstance(what, Action):
-            call.action = what
-            self._holds.update(dict.fromkeys(writes, what))
+            call.action, call.waited = what, {**self._waited, MAIN: len(self.calls)}
+            for buffer in writes:
+                self._holds.put(buffer, what)
         else:
             call.name = what
         self.wait(self._add(call))
@@ -107,7 +115,7 @@ class Journal:
         # gloo matches by tag, so that each tag is a channel. NCCL ignores tags.
         channel = f" tag {tag}" if tag and machine.name == "gloo" else ""
         message.contents += f", tag {tag}" if tag else ""
-        message.label = self._labels.get(buffer, "")
+        message.label = self._label_of(buffer)
         batched = batch is not None and machine.batch is not None
         if not (batched and batch is self._batch):
             stream = group.qualify(route.stream.name_for(*ends)) + channel
@@ -120,13 +128,16 @@ class Journal:
         self._batch = batch
         position = len(self.calls) - 1
         self.calls[position].messages.append(message)
-        held = self._holds.get(buffer)
+        message.rank, message.position = self.rank, position
         if not message.sends:
-            self._holds[buffer] = (position, message)
-        elif isinstance(held, Action) and held.kind in _SENT_BY:
-            message.action = Action(_SENT_BY[held.kind], held.stage, held.microbatch)
-        elif isinstance(held, tuple):
-            self._require_arrived(f"the send to rank {message.peer}", *held, place)
+            self._holds.put(buffer, message)
+            return position
+        contents = set(self._holds.under(buffer))
+        for held in contents:
+            if isinstance(held, Message):
+                self._require_arrived(f"the send to rank {message.peer}", held, place)
+            elif held.kind in _SENT_BY and len(contents) == 1:
+                message.action = Action(_SENT_BY[held.kind], held.stage, held.microbatch)
         return position
 
     def collective(
@@ -139,7 +150,9 @@ class Journal:
             for lane in ((route.stream, route.comm) if route else (Lane.ALL, Lane.ALL))
         )
         self.members[comm] = group.members
-        message = Message(contents, label=self._labels.get(buffer, ""))
+        message = Message(
+            contents, label=self._label_of(buffer), rank=self.rank, position=len(self.calls)
+        )
         call = Call("collective", stream, self._after(stream), place, comm, [message], kind)
         return self._add(call)
 
@@ -155,6 +168,9 @@ class Journal:
         for position in self._last.values():
             self.wait(position)
 
+    def _label_of(self, buffer: Hashable) -> str:
+        return ", ".join(dict.fromkeys(self._labels.under(buffer)))
+
     def _after(self, stream: str) -> tuple[int, ...]:
         return tuple(sorted(last for name, last in self._news.items() if name != stream))
 
@@ -167,21 +183,25 @@ class Journal:
         return position
 
     def _consume(
-        self, what: Action | str, position: int, got: Message, place: Place | None
+        self, what: Action | str, buffer: Hashable, got: Message, place: Place | None
     ) -> None:
-        self._require_arrived(str(what), position, got, place)
+        self._require_arrived(str(what), got, place)
         if not isinstance(what, Action) or what.kind not in FEEDS:
             return
-        if got.action is None:
-            got.action = Action(FEEDS[what.kind], what.stage, what.microbatch)
-        elif (got.action.stage, got.action.microbatch) != (what.stage, what.microbatch):
-            raise self.incomplete(
-                f"{what} reads a buffer that still holds {got.action.message}", place
-            )
+        receive = Action(FEEDS[what.kind], what.stage, what.microbatch)
+        for other, part in got.readers:
+            same = (other.stage, other.microbatch) == (what.stage, what.microbatch)
+            if not same and overlap(part, buffer):
+                cause = f"{what} reads a buffer that still holds {other.message}"
+                raise self.incomplete(cause, place)
+        got.readers.append((receive, buffer))
+        # A message whose parts feed several actions is named after none.
+        shared = len({(other.stage, other.microbatch) for other, _ in got.readers}) > 1
+        got.action = None if shared else got.readers[0][0]
 
-    def _require_arrived(self, reader: str, position: int, got: Message, at: Place | None) -> None:
-        receive = self.calls[position]
-        if receive.stream != MAIN and self._waited.get(receive.stream, -1) < position:
+    def _require_arrived(self, reader: str, got: Message, at: Place | None) -> None:
+        receive = self.calls[got.position]
+        if receive.stream != MAIN and self._waited.get(receive.stream, -1) < got.position:
             where = f" at {receive.place}" if receive.place else ""
             raise self.incomplete(
                 f"{reader} reads the buffer of the receive from rank {got.peer}{where}, "

@@ -94,12 +94,12 @@ def build_program(choose, most=4, orders=("any", "chained"), sized=False):
     `choose` picks one item of a sequence.
     """
     everyone = range(choose((2, 2, 2, 3)))
-    members = {"a": tuple(everyone), "b": tuple(everyone), "c": (0, everyone[-1])}
+    members = {"a": tuple(everyone), "b": tuple(everyone), "c": (0, everyone[-1]), "d": (0,)}
     labels = choose(("x", "x", "xy"))
     streams = choose((None, None, ("main", "side"), ("main", "side", "third")))
     ranks = [[] for _ in everyone]
     for _ in range(choose(range(2, 2 * most))):
-        comm = choose("abc")
+        comm = choose("aabbccd")
         event = _event(choose, members[comm], labels)
         if all(len(ranks[rank]) + len(ops) <= most for rank, ops in event.items()):
             for rank, ops in event.items():

@@ -182,3 +182,8 @@ def test_a_race_deep_in_a_long_chain_is_found(without_random_launches):
 
 def test_programs_without_operations_are_safe():
     assert decide(program([], [], order="any")).verdict == "ok"
+
+
+def test_collectives_of_a_single_member_cannot_mispair():
+    alone = [collective(data, comm="own") for data in "ab"]
+    assert decide(program(alone, [], members={"own": [0]}, order="any")).verdict == "ok"

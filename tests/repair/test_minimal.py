@@ -40,7 +40,7 @@ def test_the_repair_is_safe_and_needs_each_of_its_dependencies(subject):
 @pytest.mark.parametrize("rounds", [24, 0], ids=["grown", "pinned"])
 def test_so_it_is_on_programs_that_race(rounds, monkeypatch):
     monkeypatch.setattr(minimal, "_GROWING_ROUNDS", rounds)
-    subjects = (build_program(random.Random(seed).choice) for seed in range(400))
+    subjects = (build_program(random.Random(seed).choice) for seed in range(480))
     counts = [len(assert_safe_and_minimal(one)) for one in subjects if decide(one).overtakings]
     assert len(counts) >= 50
     assert max(counts) >= 3

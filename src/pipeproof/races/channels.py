@@ -74,8 +74,9 @@ def channels_of(program: Program) -> list[Channel]:
         end = pairs[key][0 if sends else 1]
         end.ops.append(row - starts[rank])
         end.labels.append(data)
+    meeting = (ends for ends in groups.values() if len(ends) > 1)  # one member meets nobody
     return [
-        *(Channel(tuple(ends.values()), collective=True) for ends in groups.values()),
+        *(Channel(tuple(ends.values()), collective=True) for ends in meeting),
         *(Channel(ends, collective=False) for ends in pairs.values()),
     ]
 

@@ -2,7 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.gate.scratch import SPEC
+
+HANGS = SPEC.replace("../schedule.py", "1f1b") + 'comms = "adjacent"\n'
 
 
 def run_pytest(*arguments):
@@ -32,6 +36,18 @@ def test_the_baseline_is_held_too(repo):
     ran = run_pytest("--pipeproof", "specs")
     assert "1 failed, 1 passed" in ran.stdout
     assert "no longer claims" in ran.stdout
+
+
+@pytest.mark.parametrize("folder", [".ci/specs", "specs/build", "specs[1]"])
+def test_specs_that_pytest_would_pass_over(repo, folder):
+    repo.write("shared/bad.toml", HANGS)
+    repo.write(f"{folder}/bad[1].toml", HANGS)
+    (repo.root / folder / "link.toml").symlink_to(repo.root / "shared/bad.toml")
+    repo.write("tests/test_own.py", "def test_own():\n    assert True\n")
+    assert "2 failed, 1 passed" in run_pytest("tests", "--pipeproof", folder).stdout
+    repo.write("pytest.ini", f"[pytest]\npipeproof_specs = {folder}\n")
+    assert "2 failed, 1 passed" in run_pytest(".").stdout
+    assert "1 passed, 2 deselected" in run_pytest("-m", "not pipeproof").stdout
 
 
 def test_a_wrong_spec_stops_the_suite(repo):

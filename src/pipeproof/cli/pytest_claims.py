@@ -1,7 +1,7 @@
 """Claims as pytest tests. Each is judged as `gate` judges it, with its baseline and its cache."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,7 @@ class Claims:
         except InputError as error:
             raise pytest.UsageError(f"pipeproof: {error}") from None
         self._files = {
-            (self._start / folder.path / name).resolve(): (folder, name)
+            _located(self._start / folder.path / name): (folder, name)
             for folder in folders
             for name in [*folder.specs, *[BASELINE_NAME] * (folder.baseline is not None)]
         }
@@ -40,11 +40,19 @@ class Claims:
         config.add_cleanup(self._session.close)
         config.addinivalue_line("markers", "pipeproof: a claim of a pipeproof spec")
         config.addinivalue_line("markers", "pipeproof_run: a claim that executes with torch")
-        # Specs from the ini file join a run of the whole suite, but not one of a single test.
-        for path in named if config.args_source == config.ArgsSource.ARGS else paths:
-            files = [file for file in self._files if file.is_relative_to(path.resolve())]
-            files += [path.resolve().with_name(BASELINE_NAME)] * path.is_file()
-            config.args += [str(f) for f in files if f in self._files and str(f) not in config.args]
+        self._wanted = set(self._files)
+        if config.args_source == config.ArgsSource.ARGS:
+            # Specs from the ini file join a run of the whole suite, but not one of a single test.
+            above = [(self._start / argument).resolve() for argument in config.args]
+            self._wanted = {
+                file for file in self._files if any(top in file.parents for top in above)
+            } | self._files_of(named)
+
+    def _files_of(self, paths: Sequence[Path]) -> set[Path]:
+        with self._at_start():
+            folders = read_suite([Path(os.path.relpath(path)) for path in paths]) if paths else []
+        names = ((f.path, name) for f in folders for name in [*f.specs, BASELINE_NAME])
+        return {_located(self._start / folder / name) for folder, name in names} & set(self._files)
 
     @contextmanager
     def _at_start(self) -> Iterator[None]:
@@ -56,10 +64,21 @@ class Claims:
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
         if file_path.suffix.lower() not in (".toml", ".json"):
             return None
-        found = self._files.get(file_path.resolve())
-        if found is None:
-            return None
-        return _File.from_parent(parent, path=file_path, items=partial(self._items, *found))
+        return self._file(file_path, parent) if _located(file_path) in self._files else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        """pytest passes over hidden folders and the like, and no claim may be lost that way."""
+        found = {_located(item.path) for item in items if isinstance(item, _Item)}
+        for path in sorted(self._wanted - found):
+            name = Path(os.path.relpath(path, session.config.rootpath)).as_posix()
+            items += session.genitems(self._file(path, session, nodeid=name))
+
+    def _file(self, path: Path, parent: pytest.Collector, **more: Any) -> pytest.File:
+        items = partial(self._items, *self._files[_located(path)])
+        return _File.from_parent(parent, path=path, items=items, **more)
 
     def _items(self, folder: Folder, name: str, parent: pytest.File) -> Iterator[pytest.Item]:
         if name == BASELINE_NAME:
@@ -87,6 +106,11 @@ class Claims:
             raise
         item.user_properties.append(("rests on", rests_on(result)))
         return None if result.verdict == "ok" else claim_text(result)
+
+
+def _located(file: Path) -> Path:
+    """A spec that is a link belongs to the folder of the link."""
+    return file.parent.resolve() / file.name
 
 
 def _nothing_dropped(folder: Folder, _: pytest.Item) -> str | None:

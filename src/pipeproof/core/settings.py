@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from operator import index
+from typing import Any
 
-from pipeproof.core.errors import InputError, unknown_name
+from pipeproof.core.errors import InputError, quoted, unknown_name
 from pipeproof.core.findings import Size
 from pipeproof.core.limits import MAX_BUFFER, SOLVER_SECONDS, require_at_most
 from pipeproof.core.machines import COMMS_STYLES, machine_named
@@ -25,6 +27,11 @@ class Settings:
     solver_seconds: float = SOLVER_SECONDS
 
     def __post_init__(self) -> None:
+        for name in ("pp", "microbatches", "chunks", "buffer"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(value, f"--{name}"))
+        switches = {name: switch_text(value) for name, value in self.options.items()}
+        object.__setattr__(self, "options", switches)
         machine_named(self.machine)
         if self.comms is not None and self.comms not in COMMS_STYLES:
             raise unknown_name("comms style", self.comms, COMMS_STYLES)
@@ -39,3 +46,15 @@ class Settings:
 
     def at(self, size: Size) -> "Settings":
         return replace(self, pp=size.pp, microbatches=size.microbatches, chunks=size.chunks)
+
+
+def whole_number(value: Any, flag: str) -> int:
+    """A plain int, also for one of numpy's."""
+    try:
+        return index(value)
+    except TypeError:
+        raise InputError(f"{flag} takes a whole number, not {quoted(repr(value))}") from None
+
+
+def switch_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,7 +18,8 @@ from pipeproof.commands.points import Change, Outcome, Point
 from pipeproof.core.errors import InputError
 from pipeproof.core.files import read_text
 from pipeproof.core.findings import Basis, Place, Size
-from pipeproof.gate.question import Claim
+from pipeproof.gate.accepted_sizes import USUAL_SAMPLES, change_of_rules
+from pipeproof.gate.question import Claim, Question
 from pipeproof.gate.result import Finding
 from pipeproof.gate.spec import Property
 from pipeproof.gate.strict import convert
@@ -53,6 +55,7 @@ class Entry(_Table, frozen=True, kw_only=True):
     statement: str
     outcome: Outcome
     proved: bool = False
+    accepts: tuple[str, ...] = ()  # what a proof for all sizes asks of a size
     smallest: str = ""  # the smallest size that fails
     added: _Count | None = None
     sizes: tuple[Row, ...] = ()
@@ -72,10 +75,21 @@ def entry_of(claim: Claim, finding: Finding) -> Entry:
         statement=claim.statement,
         outcome=finding.outcome,
         proved=finding.basis == Basis.PROVED and finding.outcome == "ok",
+        accepts=finding.accepts,
         smallest=str(finding.smallest or ""),
         added=finding.added,
         sizes=tuple(map(_row, finding.points)),
     )
+
+
+def following(question: Question, recorded: Entry | None) -> Question:
+    """A claim on all sizes keeps its sample, so that its figures can be compared."""
+    if question.sizes != "all" or recorded is None or len(recorded.sizes) != 1:
+        return question
+    size = _point(recorded.sizes[0]).size
+    if size is None or (size.pp, size.microbatches) == USUAL_SAMPLES[0]:
+        return question
+    return replace(question, sample=size)
 
 
 def _row(point: Point) -> Row:
@@ -114,6 +128,8 @@ def changes_since(old: Entry, new: Entry) -> tuple[Change, ...]:
         changes.append(Change("worse", f"no longer claims {old.property}"))
     if old.proved and not new.proved and new.outcome == "ok":
         changes.append(Change("worse", "no longer proved for all sizes"))
+    if old.proved and new.proved:
+        changes += filter(None, [change_of_rules(old.accepts, new.accepts)])
     if old.added is not None and new.added is not None and old.added != new.added:
         words = f"added dependencies {old.added} -> {new.added}"
         changes.append(Change("worse" if new.added > old.added else "better", words))

@@ -23,7 +23,7 @@ from pipeproof.core.limits import (
     require_size_within_limits,
 )
 from pipeproof.core.modes import Modes
-from pipeproof.core.settings import Settings
+from pipeproof.core.settings import Settings, switch_text
 from pipeproof.core.units import parse_bytes
 from pipeproof.gate.question import Claim, Grid, Question
 from pipeproof.gate.spec import ClaimTable, CostsTable, Counts, Property, SizesTable, Spec
@@ -111,7 +111,7 @@ def _expand(spec: Spec, table: ClaimTable, folder: Path, place: Locate) -> Itera
     settings = Settings(
         buffer=table.buffer,
         order=table.order,
-        options={name: _switch(value) for name, value in sorted((table.options or {}).items())},
+        options={name: switch_text(value) for name, value in sorted((table.options or {}).items())},
         modes=table.modes or Modes(),
         solver_seconds=table.solver_seconds or SOLVER_SECONDS,
     )
@@ -191,10 +191,6 @@ def _require_fitting_sizes(question: Question, written: str) -> None:
 
 def _listed(value: str | list[str] | None) -> Sequence[str | None]:
     return list(dict.fromkeys(value)) if isinstance(value, list) else [value]
-
-
-def _switch(value: str | bool | float) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _grid(table: SizesTable) -> Grid:

@@ -9,9 +9,9 @@ from pipeproof.check.wording import counted
 from pipeproof.core.errors import InputError
 from pipeproof.core.files import write_text
 from pipeproof.core.findings import Verdict, worst_verdict
-from pipeproof.gate.baseline import baseline_text, entry_of, locked, read_baseline
+from pipeproof.gate.baseline import baseline_text, entry_of, following, locked, read_baseline
 from pipeproof.gate.cache import DEFAULT_CACHE, Cache
-from pipeproof.gate.question import EXECUTED, Claim
+from pipeproof.gate.question import EXECUTED, Claim, Question
 from pipeproof.gate.result import ClaimResult, Finding, GateResult
 from pipeproof.gate.suite import Folder, read_suite
 from pipeproof.gate.verdict import result_of
@@ -55,25 +55,26 @@ class Session:
         """Each result with the index of its claim, as soon as it is ready."""
         keys, asked = {}, {}
         for index, (folder, claim) in enumerate(claims):
-            key = keys[index] = self._cache.key_of(claim.question) if self._cache else None
+            question = following(claim.question, folder.recorded(claim))
+            key = keys[index] = self._cache.key_of(question) if self._cache else None
             finding = self._cache.get(key) if self._cache and key else None
             if finding:
                 yield index, replace(result_of(claim, finding, folder.recorded(claim)), cached=True)
             else:
-                asked[index] = claim.question
+                asked[index] = question
         for index, answer, seconds in self._workers.answers(asked):
             folder, claim = claims[index]
             if isinstance(answer, InputError):
                 if answer.place is None:
                     raise InputError(f"{claim.name}: {answer.cause}", claim.place)
                 raise InputError(f"{answer.cause} (for the claim at {claim.place})", answer.place)
-            self._store(keys[index], claim, answer)
+            self._store(keys[index], asked[index], answer)
             yield index, replace(result_of(claim, answer, folder.recorded(claim)), seconds=seconds)
 
-    def _store(self, key: str | None, claim: Claim, finding: Finding) -> None:
+    def _store(self, key: str | None, question: Question, finding: Finding) -> None:
         if self._cache and key:
             try:
-                self._cache.put(key, claim.question, finding)
+                self._cache.put(key, question, finding)
             except InputError as error:
                 self.cache_trouble = f"The cache in {self._cache.folder} is unused: {error.cause}."
 

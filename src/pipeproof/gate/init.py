@@ -160,7 +160,7 @@ def _spec_text(
     written = subject
     if file:
         head, found, tail = subject.partition(":") if is_framework(subject) else ("", "", subject)
-        from_spec = os.path.relpath(file, DEFAULT_SPECS.resolve())
+        from_spec = os.path.relpath(file, os.path.realpath(DEFAULT_SPECS))
         written = head + found + from_spec + tail.removeprefix(file)
     one_size = "# sizes = { pp = 4, microbatches = 8 }\n" if answers[0][0].sizes else ""
     is_schedule = any(isinstance(a, Finding) and a.machine for _, a in answers)

@@ -14,15 +14,15 @@ from pipeproof.commands.check import check
 from pipeproof.commands.points import Point, deciding, outcome_of, point_of
 from pipeproof.core.errors import InputError, unknown_name
 from pipeproof.core.findings import Basis
+from pipeproof.core.model import Model
 from pipeproof.core.theorem import Theorem
+from pipeproof.gate.accepted_sizes import rules_of, samples
 from pipeproof.gate.judge_sizes import judge_sizes, summary
 from pipeproof.gate.question import EXECUTED, Question
 from pipeproof.gate.result import Finding
+from pipeproof.sources.model_file import load_model
 
 _THEOREM_MODULES = ("warmup", "sharded.theorems", "seeds", "averaging")
-
-# A proof has no figures of its own, so the baseline follows the first of these that is accepted.
-_SAMPLE_SIZES = ((4, 8), (4, 16), (2, 4), (8, 32))
 
 
 class Judge(ExitStack):
@@ -105,7 +105,8 @@ def _prove(question: Question) -> Finding:
     )
     outcome = outcome_of(result.verdict, result.faults)
     smallest = result.faults[0].size if result.faults else None
-    sample = _sample(question)
+    model = load_model(question.subject)
+    sample = _sample(question, model)
     if outcome == "ok" and question.property == "deadlock-free" and any(p.fails for p in sample):
         return Finding("unknown", "is undecided: a check contradicts the proof, which is a bug")
     message = "proved for all sizes" if outcome == "ok" else DOES[outcome] + at(smallest)
@@ -121,14 +122,15 @@ def _prove(question: Question) -> Finding:
         points=sample,
         theorems=result.theorems,
         notes=result.notes if outcome == "unknown" else (),
+        accepts=rules_of(model) if outcome == "ok" else (),
     )
 
 
-def _sample(question: Question) -> tuple[Point, ...]:
-    for pp, microbatches in _SAMPLE_SIZES:
-        settings = replace(question.settings, pp=pp, microbatches=microbatches)
-        point = point_of(check(question.subject, settings, question.costs, remedies=False))
-        if point.outcome != "refused":
+def _sample(question: Question, model: Model) -> tuple[Point, ...]:
+    for size in samples(model, question.sample):
+        settings = question.settings.at(size)
+        result = check(question.subject, settings, question.costs, remedies=False, source=model)
+        if (point := point_of(result)).outcome != "refused":
             return (point,)
     return ()
 

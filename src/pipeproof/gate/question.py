@@ -5,7 +5,7 @@ from itertools import product
 from typing import Literal
 
 from pipeproof.core.costs import Costs
-from pipeproof.core.findings import FaultKind, Place
+from pipeproof.core.findings import FaultKind, Place, Size
 from pipeproof.core.settings import Settings
 from pipeproof.gate.spec import Property, SizeTable
 from pipeproof.run.training import Training
@@ -34,6 +34,7 @@ class Question:
     rules: str | None = None
     theorem: str | None = None
     training: Training = field(default_factory=Training)
+    sample: Size | None = None  # of a claim on all sizes, if the baseline follows an unusual one
 
     def each_size(self) -> list[Settings]:
         """Smallest first."""

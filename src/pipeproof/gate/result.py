@@ -27,6 +27,7 @@ class Finding:
     injected: InjectionResult | None = None
     added: int | None = None  # dependencies that a repair added
     notes: tuple[str, ...] = ()
+    accepts: tuple[str, ...] = ()  # under a proof, the formulas that an accepted size meets
 
     @property
     def undecided(self) -> bool:

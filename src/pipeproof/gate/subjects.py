@@ -56,7 +56,7 @@ def existing(written: str, folder: Path) -> str:
     try:
         if path.exists():
             # Links in the folders are followed as the system does; the file keeps its own name.
-            return os.path.relpath(path.parent.resolve() / path.name)
+            return os.path.relpath(Path(os.path.realpath(path.parent), path.name))
         nearby = sorted(entry.name for entry in path.parent.iterdir()) if path.suffix else []
     except OSError:
         nearby = []

@@ -82,7 +82,7 @@ def is_spec(name: str) -> bool:
 
 
 def _plain(folder: Path) -> Path:
-    return Path(os.path.relpath(folder.resolve()))
+    return Path(os.path.relpath(os.path.realpath(folder)))
 
 
 def _folders_under(top: Path) -> Iterator[tuple[Path, list[str]]]:

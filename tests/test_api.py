@@ -2,12 +2,14 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pipeproof import api
 from tests.building import DATA
 
 ROOT = Path(__file__).parent.parent
+SMALL = {"pp": 2, "microbatches": 4}
 
 
 def test_the_examples_in_the_docs():
@@ -28,6 +30,37 @@ def test_wrong_input_raises():
         api.check("1f1b", pp=2, microbatches=2, machine="ncl")
     with pytest.raises(api.InputError, match="no operations"):
         api.check(api.Program.from_ops([[], []]))
+
+
+def test_plain_python_values_are_taken():
+    costs = api.Costs(transfer_time=0.5, activation_bytes=[np.int64(2**30)])
+    result = api.check("1f1b", pp=np.int64(2), microbatches=4, costs=costs)
+    assert json.loads(api.to_json(result))["peak_activation_bytes"] == [2**31, 2**30]
+    assert api.prove("1f1b", peak_at_most=1).verdict == "fault"
+    assert len(api.compare("1f1b", "fthenb", **SMALL, costs=costs, memory_limit="3GiB").ranked) == 1
+    assert api.sweep("1f1b", pp=np.int64(2), microbatches=np.arange(1, 4)).count("safe") == 3
+    deferred = api.check("torch:ZBVZeroBubble", **SMALL, options={"defer_pp_recv": True})
+    assert deferred.verdict == "fault"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: api.check("1f1b", pp=2.5, microbatches=4),
+        lambda: api.Costs(forward_time="1"),
+        lambda: api.Costs(forward_time=float("nan")),
+        lambda: api.compare(**SMALL, memory_limit="40GiB"),
+    ],
+)
+def test_values_of_a_wrong_type_are_input_errors(call):
+    with pytest.raises(api.InputError):
+        call()
+
+
+def test_init_and_a_required_baseline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert api.init(["fthenb"], workflow=False).verdict == "ok"
+    assert [api.gate(require_baseline=on).verdict for on in (False, True)] == ["ok", "fault"]
 
 
 def test_a_model_is_drawn_against_its_proved_bound():

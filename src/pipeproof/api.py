@@ -3,10 +3,10 @@
 Nothing here prints. A fault is a result; wrong input raises InputError.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from pipeproof.check.result import CheckResult
 from pipeproof.commands import check as _check
@@ -33,8 +33,10 @@ from pipeproof.core.operations import Op
 from pipeproof.core.plan import Plan
 from pipeproof.core.program import Order, Program
 from pipeproof.core.settings import Settings
+from pipeproof.core.units import parse_bytes
 from pipeproof.gate import gate as _gate
 from pipeproof.gate.cache import DEFAULT_CACHE
+from pipeproof.gate.init import InitResult, init
 from pipeproof.gate.result import GateResult
 from pipeproof.prove.result import CLAIMS, ProveResult
 from pipeproof.render.html.page import page as to_html
@@ -52,6 +54,7 @@ __all__ = [
     "ExportResult",
     "Fault",
     "GateResult",
+    "InitResult",
     "InputError",
     "Modes",
     "Op",
@@ -70,6 +73,7 @@ __all__ = [
     "diff",
     "export",
     "gate",
+    "init",
     "prove",
     "repair",
     "run",
@@ -87,7 +91,7 @@ class Options(TypedDict, total=False):
     machine: str
     buffer: int
     order: Order
-    options: Mapping[str, str]  # a framework's own switches
+    options: Mapping[str, Any]  # a framework's own switches
     modes: Modes
     solver_seconds: float
 
@@ -137,8 +141,8 @@ def prove(
     model: Subject,
     *,
     claims: Sequence[str] = CLAIMS,
-    peak_equals: str | None = None,
-    peak_at_most: str | None = None,
+    peak_equals: str | int | None = None,
+    peak_at_most: str | int | None = None,
     smt: Subject | None = None,
     cross_check: bool = False,
     **options: Unpack[SizedOptions],
@@ -148,8 +152,8 @@ def prove(
         fspath(model),
         Settings(**options),
         claims=claims,
-        peak_equals=peak_equals,
-        peak_at_most=peak_at_most,
+        peak_equals=None if peak_equals is None else str(peak_equals),
+        peak_at_most=None if peak_at_most is None else str(peak_at_most),
         smt_dir=None if smt is None else Path(smt),
         cross_check=cross_check,
     )
@@ -177,13 +181,14 @@ def repair(
 def gate(
     *paths: Subject,
     update: bool = False,
+    require_baseline: bool = False,
     runs: bool = True,
     cache: Subject | None = DEFAULT_CACHE,
     jobs: int | None = None,
 ) -> GateResult:
     """Every claim of these specs, or of specs/. It writes no reports."""
     folder = None if cache is None else Path(cache)
-    options = _gate.GateOptions(update=update, runs=runs, cache=folder, jobs=jobs)
+    options = _gate.GateOptions(update, require_baseline, runs, folder, jobs)
     return _gate.gate([Path(path) for path in paths], options)
 
 
@@ -208,11 +213,15 @@ def compare(
     microbatches: int,
     chunks: Sizes = None,
     costs: Costs = DEFAULT_COSTS,
-    memory_limit: float | None = None,
+    memory_limit: float | str | None = None,
     rank_by: str = "time",
     **options: Unpack[Options],
 ) -> CompareResult:
-    """The safe schedules at one size, best first."""
+    """The safe schedules at one size, best first. A limit in bytes may be text, as "40GiB"."""
+    if isinstance(memory_limit, str):
+        if costs.activation_bytes is None:
+            raise InputError("a memory limit in bytes needs `activation_bytes` in `costs`")
+        memory_limit = parse_bytes(memory_limit, "memory_limit")
     return _compare.compare(
         [fspath(subject) for subject in subjects],
         Settings(pp, microbatches, **options),
@@ -231,4 +240,4 @@ def export(
 
 
 def _many(sizes: Sizes) -> Sequence[int] | None:
-    return (sizes,) if isinstance(sizes, int) else sizes
+    return sizes if sizes is None or isinstance(sizes, Iterable) else (sizes,)

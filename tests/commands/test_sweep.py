@@ -23,7 +23,8 @@ def test_ranges(text, values):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "0", "-1", "4..2", "2..", "1..4:0", "2-8", "1.5", "9" * 5000, "1..99999999"]
+    "text",
+    ["", "0", "-1", "4..2", "2..", "1..4:0", "2-8", "1.5", "1,024", "9" * 5000, "1..99999999"],
 )
 def test_wrong_ranges(text):
     with pytest.raises(InputError, match="--pp"):
@@ -70,7 +71,12 @@ def test_workers_give_the_same_answer(monkeypatch):
 
 @pytest.mark.parametrize(
     ("pp", "microbatches", "words"),
-    [(range(1, 400), range(1, 400), "--search"), ([], [1], "empty"), ([2, 99999], [1], "limit")],
+    [
+        (range(1, 400), range(1, 400), "--search"),
+        ([], [1], "empty"),
+        (range(1, 10**30), [1], "limit"),
+        ([2, 99999], [1], "limit"),
+    ],
 )
 def test_ranges_that_cannot_be_swept(pp, microbatches, words):
     with pytest.raises(InputError, match=words):

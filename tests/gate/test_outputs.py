@@ -4,6 +4,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 from xml.etree.ElementTree import fromstring
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -86,3 +87,49 @@ def test_a_long_summary_fits_in_a_comment_and_keeps_the_failure():
     summary = markdown_summary(GateResult("fault", (), (*met, claim)))
     assert len(summary) < 65_536
     assert "| FAIL | `the one`" in summary
+
+
+@pytest.mark.parametrize("wrong", [("--jobs", "0"), ("--junit", "/dev/full")])
+def test_no_wrong_call_leaves_an_earlier_pass(repo, wrong):
+    repo.gated()
+    assert repo.run("gate", "--markdown", "m.md").status == 0
+    repo.model(comms="adjacent")
+    assert repo.run("gate", "--markdown", "m.md", *wrong).status == 2
+    assert "pipeproof failed" in repo.read("m.md")
+
+
+def test_an_interrupted_gate_leaves_no_earlier_pass(repo, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    repo.gated()
+    outputs = ("--markdown", "m.md", "--junit", "j.xml", "--html", "p.html")
+    assert repo.run("gate", *outputs).status == 0
+    monkeypatch.setattr("pipeproof.cli.gate.gate", interrupted)
+    assert repo.run("gate", *outputs).status == 130
+    assert all("did not finish" in repo.read(name) for name in outputs[1::2])
+
+
+def test_a_report_never_replaces_an_input(repo):
+    repo.gated()
+    before = repo.files()
+    assert repo.run("gate", "--junit", "specs/mine.toml").status == 2
+    size = ("--pp", "2", "--microbatches", "2")
+    assert repo.run("check", "schedule.py", *size, "--html", "schedule.py").status == 2
+    assert repo.files() == before
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "gate loop",
+        "gate loop/a.toml",
+        "init loop",
+        "export loop -o x.csv",
+        "export 1f1b --pp 2 --microbatches 2 -o loop",
+        "check 1f1b --pp 2 --microbatches 2 --html loop",
+    ],
+)
+def test_a_link_to_itself_is_wrong_input(repo, call):
+    (repo.root / "loop").symlink_to("loop")
+    assert repo.run(*call.split()).status == 2

@@ -1,5 +1,6 @@
 """`pipeproof export`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -35,7 +36,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Write a schedule as a CSV for PyTorch's pipeline runtime, after checking that CSV."""
-    if output and output.resolve() == Path(subject).resolve():
+    if output and os.path.realpath(output) == os.path.realpath(subject):
         raise InputError(f"-o would overwrite the subject {subject}; name another file")
     switches = options.switches_from(option)
     settings = Settings(pp, microbatches, chunks, comms, machine, options=switches)

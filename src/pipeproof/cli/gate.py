@@ -2,18 +2,19 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from pipeproof.cli.options import Html, Json
+from pipeproof.cli.options import Html, Json, not_an_input
 from pipeproof.cli.output import finish
 from pipeproof.core.errors import InputError
-from pipeproof.core.files import write_text
+from pipeproof.core.files import is_plain_file, write_text
 from pipeproof.core.findings import Place
 from pipeproof.gate.cache import DEFAULT_CACHE
 from pipeproof.gate.gate import CLAIM_SECONDS, GateOptions, Progress, gate
@@ -53,35 +54,43 @@ def command(
     claim_seconds: Annotated[
         float, Option("--claim-seconds", help="After so long, a claim is unknown.")
     ] = CLAIM_SECONDS,
-    junit: Annotated[Path | None, Option("--junit", help="Also write JUnit XML here.")] = None,
+    junit: Annotated[
+        Path | None, Option("--junit", help="Also write JUnit XML here.", callback=not_an_input)
+    ] = None,
     markdown: Annotated[
-        Path | None, Option("--markdown", help="Also write a Markdown summary here.")
+        Path | None,
+        Option("--markdown", help="Also write a Markdown summary here.", callback=not_an_input),
     ] = None,
     annotate: Annotated[
-        Path | None, Option("--annotations", help="Also write GitHub's annotation commands here.")
+        Path | None,
+        Option(
+            "--annotations",
+            help="Also write GitHub's annotation commands here.",
+            callback=not_an_input,
+        ),
     ] = None,
     html: Html = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="List every claim.")] = False,
     as_json: Json = False,
 ) -> None:
     """Check every claim in the spec files, and compare with the baseline."""
-    if reports and (no_reports or no_runs):
-        raise InputError("--reports cannot go with --no-reports or --no-runs")
-    options = GateOptions(
-        update, require_baseline, not no_runs, None if no_cache else cache, jobs, claim_seconds
-    )
-    # A report on some of the claims must not replace the one on all of them.
-    everything = {path.resolve() for path in paths or ()} <= {DEFAULT_SPECS.resolve()}
-    if reports is None and everything and not (no_reports or no_runs):
-        reports = DEFAULT_REPORTS
     outputs = _Outputs(junit, markdown, annotate, html)
+    outputs.withdraw()
     try:
+        if reports and (no_reports or no_runs):
+            raise InputError("--reports cannot go with --no-reports or --no-runs")
+        options = GateOptions(
+            update, require_baseline, not no_runs, None if no_cache else cache, jobs, claim_seconds
+        )
+        # A report on some of the claims must not replace the one on all of them.
+        everything = set(map(os.path.realpath, paths or ())) <= {os.path.realpath(DEFAULT_SPECS)}
+        if reports is None and everything and not (no_reports or no_runs):
+            reports = DEFAULT_REPORTS
         with _progress() as progress:
             result = gate(paths or (), options, progress)
         if reports:
             result = _with_reports(result, reports, update)
     except InputError as error:
-        # The files of an earlier run would go on saying that it passed.
         with suppress(InputError):  # the first cause is the one to tell
             outputs.write(GateResult("fault", (), (), (str(error),)), error.place)
         raise
@@ -105,18 +114,36 @@ class _Outputs:
     annotations: Path | None
     html: Path | None
 
-    def write(self, result: GateResult, problems_at: Place | None = None) -> None:
-        if self.junit:
-            write_text(self.junit, junit_xml(result))
-        if self.markdown:
-            write_text(self.markdown, markdown_summary(result))
-        if self.annotations:
-            root = os.environ.get("GITHUB_WORKSPACE") or "."
-            write_text(self.annotations, annotations(result, root, problems_at))
-        if self.html:
-            from pipeproof.render.html.page import page
+    def withdraw(self) -> None:
+        """However this gate ends, no file of an earlier one may go on saying that it passed."""
+        earlier = (path if path and is_plain_file(path) else None for path in astuple(self))
+        with suppress(InputError):  # the last write will tell
+            _Outputs(*earlier).write(GateResult("unknown", (), (), ("The gate did not finish.",)))
 
-            write_text(self.html, page(result))
+    def write(self, result: GateResult, problems_at: Place | None = None) -> None:
+        """One file that cannot be written does not hold back the others."""
+        root = os.environ.get("GITHUB_WORKSPACE") or "."
+        renderers: tuple[Callable[[GateResult], str], ...] = (
+            junit_xml,
+            markdown_summary,
+            partial(annotations, root=root, problems_at=problems_at),
+            _page,
+        )
+        errors = []
+        for path, render in zip(astuple(self), renderers, strict=True):
+            try:
+                if path:
+                    write_text(path, render(result))
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+
+def _page(result: GateResult) -> str:
+    from pipeproof.render.html.page import page
+
+    return page(result)
 
 
 @contextmanager

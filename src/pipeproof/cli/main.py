@@ -102,9 +102,10 @@ def _unexpected(error: Exception) -> str:
 
 def _leave(message: str, status: int) -> NoReturn:
     # Every rank says it: torchrun ends the others as soon as one has left.
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
-    try:
-        sys.stdout.flush()
-    except OSError:  # such as a full disk; Python would try again at exit, and change the status
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    text = "\n".join(map(printable, message.split("\n"))) + "\n"
+    for stream, words in ((sys.stderr, text), (sys.stdout, "")):
+        try:
+            print(words, end="", file=stream, flush=True)
+        except OSError:  # a full disk, say; Python would try again at exit, and change the status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)

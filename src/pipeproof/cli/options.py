@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError, quoted
+from pipeproof.core.findings import Place
 from pipeproof.core.machines import COMMS_STYLES, DEFAULT_MACHINE, MACHINES
 from pipeproof.core.units import parse_bytes
 
@@ -15,6 +16,19 @@ SUBJECT_HELP = (
     "or a framework's schedule such as torch:ZBVZeroBubble."
 )
 _BY_STAGE = "One value, or one for each stage with commas between."
+
+_INPUT_SUFFIXES = (".csv", ".json", ".py", ".toml", ".tsv")
+
+
+def not_an_input(path: Path | None) -> Path | None:
+    """`gate --junit specs/a.toml` is easily typed, and must not cost the spec."""
+    if path and path.suffix.lower() in _INPUT_SUFFIXES:
+        raise InputError(
+            f"a report is not written to a {path.suffix} file, which may be one of your inputs",
+            Place(str(path)),
+        )
+    return path
+
 
 Subject = Annotated[str, Argument(help=SUBJECT_HELP)]
 Pp = Annotated[int | None, Option("--pp", help="Pipeline ranks.")]
@@ -37,7 +51,10 @@ Switches = Annotated[
 ]
 SolverSeconds = Annotated[float, Option("--solver-seconds", help="Time limit of the solver.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
-Html = Annotated[Path | None, Option("--html", help="Also write a self-contained page here.")]
+Html = Annotated[
+    Path | None,
+    Option("--html", help="Also write a self-contained page here.", callback=not_an_input),
+]
 
 ForwardTime = Annotated[str, Option("--forward-time", help=f"A forward. {_BY_STAGE}")]
 BackwardTime = Annotated[str, Option("--backward-time", help=f"A whole backward. {_BY_STAGE}")]

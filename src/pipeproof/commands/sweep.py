@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from typing import Literal
 
 from pipeproof.check.result import CheckResult
@@ -12,7 +12,7 @@ from pipeproof.commands.check import check
 from pipeproof.core.errors import InputError, quoted
 from pipeproof.core.findings import Basis, Fault, FaultKind, Size, Verdict
 from pipeproof.core.limits import MAX_MICROBATCHES, require_at_most, require_size_within_limits
-from pipeproof.core.settings import Settings
+from pipeproof.core.settings import Settings, whole_number
 
 Outcome = Literal["safe", "refused", "faulty", "unknown"]
 Progress = Callable[[int, int], None]  # sizes done, sizes in all
@@ -63,6 +63,11 @@ def parse_range(text: str, flag: str) -> tuple[int, ...]:
                 f"{flag} takes a number or a range, such as 4, 2..8, 8..64:8 or 2,4,8, "
                 f"not {quoted(text)}"
             )
+        if values and re.match("0[0-9]", part):
+            raise InputError(
+                f"in {flag} {quoted(text)}, a comma separates sizes; "
+                "write numbers without thousands separators"
+            )
         first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
         if first < 1:
             raise InputError(f"{flag} must be at least 1, not {first}")
@@ -110,9 +115,14 @@ def axes_of(
     ranges = {"pp": pp, "microbatches": microbatches, "chunks": chunks}
     axes: list[Sequence[int | None]] = []
     for name, values in ranges.items():
-        if values is not None and not len(values):
+        if values is None:
+            axes.append([getattr(settings, name)])
+            continue
+        listed = [whole_number(n, f"--{name}") for n in islice(values, MAX_MICROBATCHES + 1)]
+        if not listed:
             raise InputError(f"the range of --{name} is empty")
-        axes.append([getattr(settings, name)] if values is None else sorted(set(values)))
+        require_at_most(len(listed), MAX_MICROBATCHES, f"the number of values of --{name}")
+        axes.append(sorted(set(listed)))
     require_size_within_limits(Size(*(axis[-1] or 1 for axis in axes)))
     return axes
 

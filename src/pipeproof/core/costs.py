@@ -1,7 +1,8 @@
 """Times and sizes that a user may give. Each is one value for all stages, or one for each."""
 
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 
 import numpy as np
 
@@ -21,11 +22,13 @@ class Costs:
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):
-            values = getattr(self, name)
-            if values is not None and not (
-                values and all(0 <= value < 2**53 and math.isfinite(value) for value in values)
-            ):
+            if (given := getattr(self, name)) is None:
+                continue
+            values = tuple(given) if isinstance(given, Iterable) else (given,)
+            if not (values and all(map(_is_cost, values))):
                 raise InputError(f"{_flag(name)} takes finite numbers that are not negative")
+            plain = int if name.endswith("bytes") else float
+            object.__setattr__(self, name, tuple(map(plain, values)))
 
     @property
     def asks_for_details(self) -> bool:
@@ -51,6 +54,10 @@ class Costs:
                 "give one value, or one for each stage"
             )
         return np.broadcast_to(np.array(values, np.float64), stages)
+
+
+def _is_cost(value: object) -> bool:
+    return isinstance(value, Real) and not value < 0 and value < 2**53
 
 
 def _flag(name: str) -> str:

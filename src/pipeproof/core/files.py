@@ -57,9 +57,21 @@ def write_text(path: Path, text: str) -> None:
             with path.open("ab") as stream:
                 stream.write(content)
         elif not path.exists() or path.read_bytes() != content:
-            _replace(path.resolve(), content)
+            _replace(_behind_links(path), content)
     except OSError as error:
         raise InputError(f"cannot write it: {error.strerror}", Place(str(path))) from None
+
+
+def is_plain_file(path: Path) -> bool:
+    """Whether it exists, and `write_text` would replace it and not add to it."""
+    return os.path.isfile(path) and not _is_stream(path)  # noqa: PTH113 (never raises)
+
+
+def _behind_links(path: Path) -> Path:
+    try:
+        return Path(os.path.realpath(path, strict=True))
+    except FileNotFoundError:
+        return Path(os.path.realpath(path))
 
 
 def _is_stream(path: Path) -> bool:

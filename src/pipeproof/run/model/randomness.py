@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -89,7 +89,7 @@ class KeyedDraws(TorchFunctionMode):
     ) -> Tensor:
         result = func(*args, **kwargs)  # for its shape and type
         if result.is_complex():
-            return self._seeded(func, args, kwargs)
+            return cast(Tensor, self._seeded(func, args, kwargs))
         uniform = func in _UNIFORM
         values = self._drawn(torch.rand if uniform else torch.randn, tuple(result.shape))
         if uniform:  # rounding to a shorter type must not reach 1

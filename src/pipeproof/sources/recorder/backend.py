@@ -76,7 +76,7 @@ def buffer_of(tensor: Tensor) -> Hashable:
     storage = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
     width = tensor.element_size()
     strides = (*(stride * width for stride in tensor.stride()), 1)
-    return View(storage, tensor.storage_offset() * width, (*tensor.shape, width), strides)
+    return View(storage, int(tensor.storage_offset()) * width, (*tensor.shape, width), strides)
 
 
 def _travels(tensor: Tensor) -> bool:

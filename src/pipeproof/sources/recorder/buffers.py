@@ -30,7 +30,7 @@ class View:
 
     def overlaps(self, other: "View") -> bool:
         try:
-            return bool(np.shares_memory(self._bytes, other._bytes, _MOST_WORK))
+            return bool(np.shares_memory(self._bytes, other._bytes, _MOST_WORK))  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
 

@@ -29,7 +29,9 @@ def pytorch_accepts(mutant: Mutant) -> tuple[bool, bool]:
         }
 
     plan, validated = mutant.plan, False
-    with contextlib.suppress(AssertionError, ValueError), contextlib.redirect_stdout(io.StringIO()):
+    # The simulator can raise IndexError while it prints a schedule that it has rejected.
+    rejections = (AssertionError, ValueError, IndexError)
+    with contextlib.suppress(*rejections), contextlib.redirect_stdout(io.StringIO()):
         schedules._validate_schedule(order_of(plan), plan.ranks, plan.stages, plan.microbatches)
         validated = True
         placed = order_of(mutant.lowered().placed)

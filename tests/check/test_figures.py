@@ -5,6 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from pipeproof.check.activations import peak_activations
 from pipeproof.check.buffers import worst_buffers
 from pipeproof.check.graph import build_graph
 from pipeproof.check.listed import check_listed
@@ -186,3 +187,10 @@ def test_the_timeline_of_a_graph_program(latency, end):
 def test_times_that_are_not_whole():
     timing = checked("0F0,0B0", costs=Costs((0.1,), (0.2,))).timing
     assert (timing.step_time, timing.rank_end_time) == (0.3, (0.3,))
+
+
+def test_what_holds_nothing_and_takes_no_time_has_zeros():
+    alone = checked("0F0,0B0")
+    assert (alone.buffers.send, alone.buffers.recv) == ((0,), (0,))
+    assert peak_activations(program([compute()], [])) == (0, 0)
+    assert critical_path(program([], [])) == 0

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 
@@ -8,7 +10,7 @@ from pipeproof.core.findings import Place
 from pipeproof.sources.program_file import read_program
 from pipeproof.strategies import programs
 from tests.brute_force import outcomes
-from tests.building import DATA, batch, collective, compute, program, recv, send
+from tests.building import DATA, batch, collective, compute, lowered, program, recv, send
 
 
 def kinds(subject):
@@ -119,6 +121,19 @@ def test_the_shortest_cycle_is_shown():
     assert check_listed(two_cycles())[0].ranks == (3, 4)
 
 
+def test_a_cycle_that_is_one_operation_longer_is_not_preferred():
+    plain = [send(1), recv(1)], [send(0), recv(0)]
+    longer = [send(3), compute(stream="side", after=(0,)), recv(3)], [send(2), recv(2)]
+    (fault,) = check_listed(program(*plain, *longer))
+    assert fault.ranks == (0, 1)
+
+
+def test_a_compute_that_waits_for_its_input_says_so():
+    rows = "0F0,0RECV_B0,0B0,0SEND_F0", "1RECV_F0,1F0,1B0,1SEND_B0"
+    (fault,) = check_listed(lowered(*rows, machine="gloo").program)
+    assert "1: 1F0 which waits for its input from" in lines(fault)
+
+
 def test_a_cycle_is_shown_even_without_a_budget_to_shorten_it(monkeypatch):
     monkeypatch.setattr(cycles, "SEARCH_BUDGET", 0)
     assert check_listed(two_cycles())[0].ranks == (0, 1, 2)
@@ -216,6 +231,24 @@ def test_a_mispairing_behind_a_hang_comes_second(last):
     hang, hidden = check_listed(program(*[[send(1 - r), recv(1 - r), last[r]] for r in (0, 1)]))
     assert (hang.kind, hidden.kind) == ("deadlock", "mispaired")
     assert hidden.notes == ("The program hangs before it gets this far.",)
+
+
+@pytest.mark.parametrize("stuck", [0, 1])
+@pytest.mark.parametrize("last", [(send(1, "a"), recv(0, "b")), (collective("a"), collective("b"))])
+def test_a_mispairing_is_not_reached_if_either_end_is_not(last, stuck):
+    ranks = [
+        [*[compute()] * 3, recv(2, comm="never") if r == stuck else compute(), last[r]]
+        for r in (0, 1)
+    ]
+    assert kinds(program(*ranks, [compute()] * 9)) == ["deadlock", "mispaired"]
+
+
+@pytest.mark.parametrize("last", [(send(1, "a"), recv(0, "b")), (collective("a"), collective("b"))])
+def test_a_mispairing_is_placed_at_its_second_end(last):
+    ranks = [[replace(op, place=Place("p.json", line))] for line, op in enumerate(last, 1)]
+    (fault,) = check_listed(program(*ranks))
+    assert fault.place == Place("p.json", 2)
+    assert fault.steps[0].reason.startswith("is ")
 
 
 def test_only_a_few_mispairings_are_listed():

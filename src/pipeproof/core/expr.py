@@ -192,6 +192,8 @@ def as_number(expr: Expr) -> Expr:
 
 
 def as_condition(expr: Expr) -> Expr:
+    if expr.op == "if" and expr.args[1:] == (number(1), number(0)):
+        return expr.args[0]
     return expr if expr.is_condition else ~expr.equals(0)
 
 

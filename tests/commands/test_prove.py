@@ -79,6 +79,38 @@ def test_a_large_failure_is_found_where_the_ranking_must_be_synthesized(tmp_path
     assert failure(prove(subject, patient(), **DEADLOCK)) == ("deadlock", Size(12, 12, 1))
 
 
+def test_a_mispairing_at_a_large_size_is_found_and_has_its_obligation(written, tmp_path):
+    subject = written(
+        "slot_model('mine', backward=lambda microbatch: (1, microbatch), "
+        "forward=lambda rank, microbatch: (0, -microbatch if rank == 20 else microbatch))"
+    )
+    result = prove(subject, patient(comms="adjacent", machine="gloo"), smt_dir=tmp_path, **DEADLOCK)
+    assert failure(result) == ("mispaired", Size(21, 2))
+    [failing] = [p.name for p in tmp_path.glob("*.smt2") if ":status sat" in p.read_text()]
+    assert "arrive-in-order" in failing
+
+
+def test_a_peak_that_comes_with_the_last_forward(written, tmp_path):
+    subject = written(
+        "slot_model('mine', forward=lambda microbatch: (0, 2 * microbatch), "
+        "backward=lambda microbatch: (0, 1) if microbatch == 0 else (1, microbatch))"
+    )
+    result = prove(
+        subject, patient(), **PEAK, peak_equals="max(microbatches - 1, 1)", smt_dir=tmp_path
+    )
+    assert result.verdict == "ok"
+    names = " ".join(path.name for path in tmp_path.glob("*.smt2"))
+    assert all(
+        words in names for words in ("share-a-slot", "numbered", "holds-after", "is-reached")
+    )
+
+
+@pytest.mark.parametrize(("bound", "verb"), [("peak_equals", "gives"), ("peak_at_most", "allows")])
+def test_a_wrong_peak_is_put_into_words(bound, verb):
+    [fault] = prove("fthenb", patient(), **PEAK, **{bound: "1"}).faults
+    assert fault.message == f"the peak of activations on rank 0 is 2, but 1 {verb} 1"
+
+
 def test_a_failure_beyond_the_limits_is_unknown_and_named(written):
     result = prove(written(warmup("(pp - rank - 1) % 100000 + 1")), patient(), **DEADLOCK)
     assert result.verdict == "unknown"

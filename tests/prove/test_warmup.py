@@ -1,13 +1,15 @@
+from dataclasses import replace
 from itertools import product
 
 import pytest
 
 from pipeproof.check.schedule import faults_of
-from pipeproof.core.expr import call, number, where
+from pipeproof.core.expr import FALSE, TRUE, call, number, where
 from pipeproof.core.machines import COMMS_STYLES, MACHINES
 from pipeproof.core.model import RANK, model_of_warmup
 from pipeproof.core.settings import Settings
 from pipeproof.lower.lowering import lower
+from pipeproof.prove.edges import ROLES, queue_together
 from pipeproof.prove.sizes import Sizes
 from pipeproof.prove.solver import Deadline, Solver
 from pipeproof.prove.torch_lemma import lemma_obligations, stamp_of_torch
@@ -58,3 +60,22 @@ def test_the_torch_lemma_fails_if_receives_are_put_off_to_their_consumers():
 
     solver = Solver((), Deadline.after(300))
     assert solver.prove(lemma_obligations(MACHINES["gloo"], deferred), Sizes()) is None
+
+
+def test_the_torch_lemma_fails_if_a_send_comes_before_its_producer():
+    def early(role, action):
+        return stamp_of_torch("compute", action) - (role != "compute")
+
+    solver = Solver((), Deadline.after(300))
+    assert solver.prove(lemma_obligations(MACHINES["gloo"], early), Sizes()) is None
+
+
+@pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
+def test_the_torch_lemma_covers_every_wait_and_is_nowhere_vacuous(machine):
+    obligations, solver = list(lemma_obligations(machine)), Solver((), Deadline.after(300))
+    names = " ".join(obligation.name for obligation in obligations)
+    for first, then in product(ROLES, ROLES):
+        waits = queue_together(first, then, TRUE, machine) != FALSE
+        assert (f"a {then} waits for an earlier {first}" in names) == waits
+    for obligation in obligations:
+        assert solver.prove([replace(obligation, goal=FALSE)], Sizes()) is None, obligation.name

@@ -47,6 +47,11 @@ def lemma_obligations(machine: Machine, stamp: Stamp = stamp_of_torch) -> Iterat
                 name, waits & listed_before(first, then), end(first, _A) < end(then, _B)
             )
 
+    yield Obligation(
+        "torch placement: a send is listed after its producer",
+        TRUE,
+        stamp("compute", _A) < stamp("send", _A),
+    )
     consumer = call("consumer", _A)
     yield Obligation(
         "torch placement: a receive is listed, and ends, before its consumer",

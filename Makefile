@@ -20,8 +20,9 @@ lint: setup
 
 # A framework that is missing is a failure here. 1 is all of them, with their older releases.
 FRAMEWORKS ?= 1
+MARKERS ?= not gpu
 conformance: setup
-	PIPEPROOF_REQUIRE_FRAMEWORKS=$(FRAMEWORKS) $(PYTEST) conformance -m "not gpu"
+	PIPEPROOF_REQUIRE_FRAMEWORKS=$(FRAMEWORKS) $(PYTEST) conformance -m "$(MARKERS)"
 
 gpu: $(VENV)/.dev
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else \

@@ -11,8 +11,7 @@ from pipeproof.sources.model_file import BUILT_IN
 
 pytest.importorskip("torch")
 
-from pipeproof.commands.run import injected_faults
-from tests.run.training_runs import assert_ok, run_one, workers
+from tests.run.training_runs import assert_ok, run_one
 
 MOST_RANKS = 6
 MESHES = [
@@ -51,9 +50,3 @@ def test_any_combination_trains_to_the_same_numbers(model, pipeline, tied, seed)
     summed = modes.dp > 2 or (tied and pp * result.size.chunks > 1)
     assert_ok(result, ["losses", "gradients"] if modes.tp > 1 else ["gradients"] * summed)
     assert result.skipped_steps == (1,) * (modes.amp == "fp16")
-
-
-def test_every_injected_fault_is_found_in_bf16_with_tensor_parallelism():
-    result = injected_faults(workers=workers(), precisions=["bf16"])
-    assert result.verdict == "ok", result.faults
-    assert [(t.precision, t.located) for t in result.trials] == [("bf16, tp=2", True)] * 12

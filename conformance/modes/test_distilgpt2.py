@@ -15,9 +15,10 @@ TASK = f"{ROOT}/examples/tasks/distilgpt2.py:task"
     ("options", "inexact"),
     [
         ({"steps": 2}, ["gradients"]),
-        (
+        pytest.param(
             {"steps": 1, "tp": 2, "sequence_parallel": True, "amp": "bf16", "lazy_init": True},
             ["losses", "gradients"],
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["pp2", "pp2-tp2-bf16"],

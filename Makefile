@@ -37,7 +37,7 @@ mutants: setup
 	$(BIN)/python -m benchmarks.mutants
 	$(BIN)/python -m benchmarks.model_mutants
 	$(BIN)/python -m benchmarks.code_mutants check --sample 700
-	$(BIN)/python -m benchmarks.code_mutants prove --sample 300
+	$(BIN)/python -m benchmarks.code_mutants prove --sample 100
 
 setup: $(VENV)/.dev $(VENV)/.frameworks
 

@@ -136,7 +136,8 @@ def test_a_compute_that_waits_for_its_input_says_so():
 
 def test_a_cycle_is_shown_even_without_a_budget_to_shorten_it(monkeypatch):
     monkeypatch.setattr(cycles, "SEARCH_BUDGET", 0)
-    assert check_listed(two_cycles())[0].ranks == (0, 1, 2)
+    (fault,) = check_listed(two_cycles())
+    assert (fault.ranks, len(fault.steps)) == ((0, 1, 2), 6)
 
 
 def test_a_rank_that_only_waits_behind_the_cycle_is_left_out():

@@ -163,7 +163,7 @@ def test_a_stale_certificate_proves_nothing(written):
     assert prove(written(warmup("pp - rank")), patient(), **DEADLOCK).certificate
     result = prove(written(warmup("(pp - rank - 1) % 20 + 1")), patient(), **DEADLOCK)
     assert failure(result) == ("deadlock", Size(21, 2))
-    assert "no longer holds" in result.notes[0]
+    assert result.notes[0] == "The stored ranking for fused on nccl no longer holds."
 
 
 def certificate(ranking, format="pipeproof.certificate/1"):
@@ -256,6 +256,14 @@ def test_a_buffer_is_modelled_at_its_own_size(written):
 def test_out_of_time_is_unknown():
     result = prove("1f1b", Settings(solver_seconds=1e-9))
     assert (result.verdict, result.basis, result.peak_formula) == ("unknown", Basis.CHECKED, None)
+
+
+def test_a_formula_that_is_too_large_is_unknown_and_says_so(written):
+    result = prove(
+        written(warmup(" * ".join(["(pp - rank)"] * 7))), patient(comms="torch"), **DEADLOCK
+    )
+    assert result.verdict == "unknown"
+    assert "multiplies out beyond 6 factors" in " ".join(result.theorems[0].evidence)
 
 
 def test_without_a_ranking_the_sizes_that_were_checked_are_given(written, monkeypatch):

@@ -1,5 +1,7 @@
 """What an operation waits for on its own rank before it starts."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from pipeproof.core.columns import NONE, Ints, ints, stable_order, where
@@ -7,10 +9,15 @@ from pipeproof.core.program import Program
 
 Waits = tuple[Ints, Ints]  # row first[i] finishes before row then[i] starts
 
+# The search over launch orders asks several times, and variables are followed in plain Python.
+_by_variables: WeakKeyDictionary[Program, Waits] = WeakKeyDictionary()
+
 
 def data_waits(program: Program) -> Waits:
     """The waits that hold in every launch order: `after`, and the variables."""
-    first, then = variable_waits(program)
+    if program not in _by_variables:
+        _by_variables[program] = variable_waits(program)
+    first, then = _by_variables[program]
     return np.concatenate((program.after_first, first)), np.concatenate((program.after_then, then))
 
 
@@ -51,7 +58,9 @@ def variable_waits(program: Program) -> Waits:
         earlier = readers.pop(variable, []) if writes else []
         if variable in writer:
             earlier.append(writer[variable])
-        pairs.update({(first, row): None for first in earlier if first != row})
+        for first in earlier:
+            if first != row:
+                pairs[first, row] = None
         if writes:
             writer[variable] = row
         else:

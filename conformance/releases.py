@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pipeproof.gate.baseline import locked
+
 ROOT = Path(__file__).resolve().parents[1]
 RELEASES = ROOT / "build" / "releases"
 
@@ -18,19 +20,25 @@ OTHER_RELEASES = {
 }
 
 
+def _install(requirement, folder):
+    draft = folder.with_name(f"{folder.name}.partial")
+    # Megatron's wheels are tagged for 3.12, but the files that are needed are plain Python.
+    newer = ["--python-version", "3.12", "--ignore-requires-python"]
+    tag = newer if requirement.startswith("megatron") else []
+    install = ["install", "-q", "--no-deps", "--no-compile", "--upgrade", "--only-binary=:all:"]
+    wanted = [requirement, *OTHER_RELEASES[requirement][1]]
+    pip = [sys.executable, "-m", "pip", *install, *tag, "--target", draft, *wanted]
+    subprocess.run(pip, check=True)
+    draft.rename(folder)
+
+
 def output_under(requirement, module, *arguments):
     """What `python -m module` prints with that release in front of the installed one."""
     folder = RELEASES / requirement.replace("==", "-")
-    if not folder.exists():
-        draft = folder.with_name(f"{folder.name}.partial")
-        # Megatron's wheels are tagged for 3.12, but the files that are needed are plain Python.
-        newer = ["--python-version", "3.12", "--ignore-requires-python"]
-        tag = newer if requirement.startswith("megatron") else []
-        install = ["install", "-q", "--no-deps", "--no-compile", "--upgrade", "--only-binary=:all:"]
-        wanted = [requirement, *OTHER_RELEASES[requirement][1]]
-        pip = [sys.executable, "-m", "pip", *install, *tag, "--target", draft, *wanted]
-        subprocess.run(pip, check=True)
-        draft.rename(folder)
+    RELEASES.mkdir(parents=True, exist_ok=True)
+    with locked(RELEASES):  # several test workers may need the same release at once
+        if not folder.exists():
+            _install(requirement, folder)
     return subprocess.run(
         [sys.executable, "-m", module, *arguments],
         cwd=ROOT,

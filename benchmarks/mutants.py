@@ -34,14 +34,14 @@ def pytorch_accepts(mutant: Mutant) -> tuple[bool, bool]:
     with contextlib.suppress(*rejections), contextlib.redirect_stdout(io.StringIO()):
         schedules._validate_schedule(order_of(plan), plan.ranks, plan.stages, plan.microbatches)
         validated = True
-        placed = order_of(mutant.lowered().placed)
+        placed = order_of(mutant.lowered.placed)
         schedules._simulate_comms_compute(placed, plan.owners.tolist().__getitem__, plan.stages)
         return True, True
     return validated, False
 
 
 def disagreements_with_execution(sample: list[Mutant]) -> int:
-    programs = [mutant.lowered().program for mutant in sample]
+    programs = [mutant.lowered.program for mutant in sample]
     with open_pool(max(pp for pp, _ in SIZES)) as pool:
         outcomes = execute_listed(pool, programs)
     wrong = 0
@@ -56,32 +56,45 @@ def disagreements_with_execution(sample: list[Mutant]) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=12_000)
+    parser.add_argument("--count", type=int, default=100_000, help="that reach the search")
+    parser.add_argument("--by-pytorch", type=int, default=5_000)
     parser.add_argument("--executed", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
 
-    drawn = list(mutants(arguments.count, arguments.seed))
-    verdicts: Counter[str] = Counter()
+    searched: Counter[str] = Counter()
+    others: Counter[str] = Counter()
     by_pytorch: Counter[tuple[str, str]] = Counter()
+    sample: list[Mutant] = []
     wrong = 0
-    for mutant in drawn:
+    for mutant in mutants(arguments.seed):
         kinds = mutant.checked()
-        wrong += kinds != judged(mutant)
+        if kinds != judged(mutant):
+            wrong += 1
+            print(f"check finds {kinds}, and brute force {judged(mutant)}: {mutant}", flush=True)
         verdict = min(kinds, default="ok")
-        verdicts[verdict] += 1
-        if not mutant.lowered().placed.batched.any():  # PyTorch's lists have no batches
+        (searched if mutant.is_searched else others)[verdict] += 1
+        if not mutant.is_searched:
+            continue
+        if len(sample) < arguments.executed:
+            sample.append(mutant)
+        has_batches = mutant.lowered.placed.batched.any()  # which PyTorch's lists cannot hold
+        if searched.total() <= arguments.by_pytorch and not has_batches:
             validated, simulated = pytorch_accepts(mutant)
             by_pytorch.update({(verdict, "all"): 1, (verdict, "valid"): validated})
             by_pytorch[verdict, "both"] += simulated
-    print(f"{len(drawn):,} mutants, {dict(verdicts)}: {wrong} disagreements with brute force")
-    for verdict in sorted(verdicts):
+        if searched.total() == arguments.count:
+            break
+    print(f"{searched.total():,} mutants were searched: {dict(searched)}")
+    print(f"{others.total():,} more were judged without the search: {dict(others)}")
+    print(f"{wrong} disagreements")
+    for verdict in sorted(searched):
         total, validated, simulated = (by_pytorch[verdict, n] for n in ("all", "valid", "both"))
         print(
-            f"  {verdict}: of {total:,} that PyTorch's checkers can judge, _validate_schedule "
-            f"accepts {validated:,}, and with _simulate_comms_compute {simulated:,}"
+            f"  {verdict}: of {total:,} that PyTorch's checkers judged, _validate_schedule "
+            f"accepts {validated:,}, and with _simulate_comms_compute {simulated:,}",
+            flush=True,
         )
-    sample = drawn[: arguments.executed]
     wrong_when_run = disagreements_with_execution(sample)
     print(f"{len(sample):,} of them on real processes: {wrong_when_run} disagreements")
     raise SystemExit(bool(wrong or wrong_when_run))

@@ -1,7 +1,7 @@
 """The meaning of a program in listed order, by trying every timing. Written apart from `check`."""
 
-from collections import defaultdict
-from itertools import combinations
+from collections import defaultdict, deque
+from itertools import combinations, groupby
 
 
 class Meaning:
@@ -17,15 +17,16 @@ class Meaning:
         self._add_collectives(program)
 
     def _add_local_waits(self):
-        for (first, a), (then, b) in combinations(self.ops.items(), 2):
-            if first[0] == then[0] and (
-                a.stream == b.stream
-                or (a.communicates and b.communicates and a.comm == b.comm)
-                or first[1] in b.after
-                or set(a.writes) & {*b.reads, *b.writes}
-                or set(a.reads) & set(b.writes)
-            ):
-                self.needs["start", then].add(("finish", first))
+        for _, of_a_rank in groupby(self.ops.items(), lambda item: item[0][0]):
+            for (first, a), (then, b) in combinations(of_a_rank, 2):
+                if (
+                    a.stream == b.stream
+                    or (a.comm == b.comm and a.communicates and b.communicates)
+                    or first[1] in b.after
+                    or (a.writes and set(a.writes) & {*b.reads, *b.writes})
+                    or (a.reads and set(a.reads) & set(b.writes))
+                ):
+                    self.needs["start", then].add(("finish", first))
 
     def _await(self, key, others, index):
         need = ("start", others[index][0]) if index < len(others) else "never"
@@ -80,10 +81,17 @@ class Meaning:
         )
 
     def hangs_in_one_timing(self):
-        done = set()
-        while events := self.possible(done):
-            done.update(events)
-        return len(done) < len(self.needs)
+        done, waiting = set(), deque(self.needs.items())
+        passed_over = 0
+        while passed_over < len(waiting):
+            event, needs = waiting.popleft()
+            if needs <= done:
+                done.add(event)
+                passed_over = 0
+            else:
+                waiting.append((event, needs))
+                passed_over += 1
+        return bool(waiting)
 
 
 def outcomes(program, every_timing=False):

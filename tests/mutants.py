@@ -5,10 +5,9 @@ the vectorised lowering to account.
 """
 
 import random
-from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import product
+from functools import cache, cached_property
+from itertools import cycle, product
 
 from pipeproof.check.schedule import faults_of
 from pipeproof.core.actions import COMPUTE, FSDP, PEER_OFFSET, SENDS, TRANSFERS, Action, Kind
@@ -27,8 +26,8 @@ from pipeproof.sources.model_file import BUILT_IN, load_model
 from tests.brute_force import outcomes
 
 # Dropping, repeating and retargeting nearly always leave a schedule incomplete, which is the
-# easy case, so the other two are drawn more often.
-MUTATIONS = {"swap": 3, "move": 4, "drop": 1, "repeat": 1, "retarget": 1}
+# easy case. Slipping seldom does, so it is drawn most often.
+MUTATIONS = {"slip": 14, "swap": 3, "move": 4, "drop": 1, "repeat": 1, "retarget": 1}
 SIZES = [(2, 2), (2, 3), (2, 4), (3, 3), (3, 5), (3, 6), (4, 4)]
 
 
@@ -41,13 +40,23 @@ class Mutant:
     mutation: str
     plan: Plan
 
+    @cached_property
+    def is_complete(self):
+        return is_complete(self.plan)
+
+    @property
+    def is_searched(self):
+        """Whether it takes the search to judge it."""
+        return self.is_complete and not self.lowered.stalled_at
+
+    @cached_property
     def lowered(self):
         comms = None if self.plan.has_transfers else self.comms
         settings = Settings(comms=comms, machine=self.machine, buffer=self.buffer)
         return lower(self.plan, self.model, settings)
 
     def checked(self):
-        return {fault.kind for fault in faults_of(self.lowered())}
+        return {fault.kind for fault in faults_of(self.lowered)}
 
 
 @cache
@@ -61,21 +70,34 @@ def originals(name):
     return plans
 
 
-def mutants(count, seed):
-    draw = random.Random(seed)
+@cache
+def placed(name, number, comms):
+    plan = originals(name)[number]
+    if comms:
+        plan = place(plan, comms).plan
+        plan = without(plan, plan.actions.are(*FSDP))
+    return [plan.cells(rank) for rank in range(plan.ranks)]
+
+
+def mutants(seed):
+    """Without end. No two are the same on one machine, and none is its original."""
+    draw, seen = random.Random(seed), set()
     settings = list(product(BUILT_IN, COMMS_STYLES, MACHINES))
     draw.shuffle(settings)
-    for number in range(count):
-        model, comms, machine = settings[number % len(settings)]
-        plan = original = draw.choice(originals(model))
-        if draw.random() < 0.7:  # the others are mutated before their transfers are placed
-            plan = place(plan, comms).plan
-            plan = without(plan, plan.actions.are(*FSDP))
-        ranks = [plan.cells(rank) for rank in range(plan.ranks)]
+    for model, comms, machine in cycle(settings):
+        number = draw.randrange(len(originals(model)))
+        size = originals(model)[number].size
+        is_placed = draw.random() < 0.7  # the others are mutated before their transfers are placed
+        original = placed(model, number, comms if is_placed else None)
+        ranks = [list(cells) for cells in original]
         (mutation,) = draw.choices(list(MUTATIONS), list(MUTATIONS.values()))
-        mutate(draw.choice(ranks), mutation, original.microbatches, draw)
+        for _ in range(draw.randint(1, 3) if mutation == "slip" else 1):
+            mutate(draw.choice(ranks), mutation, size.microbatches, draw)
         buffer = draw.choice((0, 0, 0, 1))
-        yield Mutant(model, comms, machine, buffer, mutation, Plan.from_cells(ranks, original.size))
+        key = hash((*map(tuple, ranks), is_placed or comms, machine, buffer))
+        if ranks != original and key not in seen:
+            seen.add(key)
+            yield Mutant(model, comms, machine, buffer, mutation, Plan.from_cells(ranks, size))
 
 
 def parts_of(cell):
@@ -85,7 +107,9 @@ def parts_of(cell):
 def mutate(cells, mutation, microbatches, draw):
     at = draw.randrange(len(cells))
     near = draw.choice([n for n in range(max(at - 4, 0), min(at + 5, len(cells))) if n != at])
-    if mutation == "swap":
+    if mutation == "slip":
+        slip(cells, at, near)
+    elif mutation == "swap":
         cells[at], cells[near] = cells[near], cells[at]
     elif mutation == "move":
         cells.insert(near, cells.pop(at))
@@ -101,17 +125,26 @@ def mutate(cells, mutation, microbatches, draw):
         cells[at] = (other, *rest) if isinstance(cells[at], tuple) else other
 
 
+def slip(cells, at, towards):
+    """Moves a cell past its neighbours, as far as they are about other micro-batches."""
+    step = 1 if towards > at else -1
+    own = {action.microbatch for action in parts_of(cells[at])}
+    while at != towards and own.isdisjoint(a.microbatch for a in parts_of(cells[at + step])):
+        cells[at], cells[at + step] = cells[at + step], cells[at]
+        at += step
+
+
 def is_complete(plan):
     owner = plan.owners.tolist()
     for rank in range(plan.ranks):
         listed = [action for cell in plan.cells(rank) for action in parts_of(cell)]
-        inputs = {}
+        place_of, inputs = {action: at for at, action in enumerate(listed)}, {}
         for stage, j in product(range(plan.stages), range(plan.microbatches)):
             if owner[stage] == rank:
-                inputs |= inputs_on_stage(plan, listed, stage, j)
-        if Counter(listed) != Counter(list(inputs)):
+                inputs |= inputs_on_stage(plan, place_of, stage, j)
+        if len(place_of) != len(listed) or place_of.keys() != inputs.keys():
             return False
-        if any(not set(inputs[action]) <= set(listed[:at]) for at, action in enumerate(listed)):
+        if any(place_of[need] > at for action, at in place_of.items() for need in inputs[action]):
             return False
     return True
 
@@ -185,9 +218,9 @@ def transfer(plan, action):
 
 def judged(mutant):
     """The kinds of fault that a mutant has."""
-    if not is_complete(mutant.plan):
+    if not mutant.is_complete:
         return {"incomplete"}
-    lowered = mutant.lowered()
+    lowered = mutant.lowered
     if lowered.stalled_at:  # a stall must mean that compute alone has a cycle
         return {"deadlock"} if has_compute_cycle(mutant.plan) else set()
     return outcomes(plainly_lowered(lowered.placed, mutant.machine, mutant.buffer))

@@ -22,6 +22,8 @@ ROWS = {
     "interleaved": ("Interleaved1F1B", "interleaved-1f1b", {"chunks": 3}),
     "zb-v": ("ZBVZeroBubble", "zb-v", {"chunks": 2}),
     "recompute": ("1F1B", "1f1b", {"recompute": True}),
+    "recompute-fthenb": ("GPipe", "fthenb", {"recompute": True}),
+    "recompute-zb-v": ("ZBVZeroBubble", "zb-v", {"chunks": 2, "recompute": True}),
     "fsdp": ("1F1B", "1f1b", {"dp": 2}),
     "tp": ("1F1B", "1f1b", {"dp": 2, "tp": 2}),
     "whole": ("1F1B", "1f1b", {}),

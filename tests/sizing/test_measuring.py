@@ -120,6 +120,15 @@ def test_what_recompute_saves_comes_back_in_the_backward():
     assert again.backward_peak == plain.kept + plain.backward_peak
 
 
+def test_the_loss_is_outside_the_last_stages_checkpoint():
+    task = task_of(loss=lambda model, x: model(x).exp().sum())
+    plain, again = (stages(task, recompute=on).bytes[-1] for on in (False, True))
+    assert (plain.kept, again.kept) == (10 * ONE + 4, 2 * ONE + 4)
+    # The layer's own tensors come back only once the loss has let go of its.
+    middle = stages(task, recompute=True).bytes[1]
+    assert again.kept + again.backward_peak == middle.kept + middle.backward_peak
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_model_that_checkpoints_itself(reentrant):
     class Checkpointed(Layer):

@@ -1,7 +1,7 @@
 """Stages from a model that was measured."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 
@@ -61,12 +61,43 @@ def _work(profile: Profile, first: int, end: int) -> tuple[float, float, float]:
     return profile.work[begin:stop].sum(), backward, min(weight, backward)
 
 
+@dataclass(frozen=True)
+class _Ticks:
+    """When a stretch of the model runs forward, and when backward."""
+
+    begin: int
+    stop: int
+    backward_begin: int
+    backward_stop: int
+
+
 def _stage_bytes(profile: Profile, modes: Modes, first: int, end: int) -> StageBytes:
-    """Of the parts from `first` until before `end`. It holds its inputs and outputs throughout."""
+    """Of the parts from `first` until before `end`."""
+    ticks = _Ticks(*profile.forward_starts[[first, end]], *profile.backward_ends[[end, first]])
+    stage, checkpointed = _activations(profile, ticks)
+    if modes.recompute and end == profile.parts:
+        stage = _recomputed_before_the_loss(profile, ticks, stage)
+    elif modes.recompute:
+        stage = _recomputed(stage, checkpointed)
+    weights = [w for w in profile.weights.values() if not w.parts.isdisjoint(range(first, end))]
+    largest = max((w.elements * w.itemsize for w in weights if w.trained), default=0)
+    state = _state(weights, modes)
+    stage = replace(
+        stage,
+        static=state.static,
+        update_peak=state.update_peak,
+        weights_peak=max(largest, stage.weights_peak),
+    )
+    if not first:  # no gradient goes back, so the whole of a split backward is left to W
+        return replace(stage, kept_for_weights=0, inputs_peak=0, weights_peak=stage.backward_peak)
+    return stage
+
+
+def _activations(profile: Profile, ticks: _Ticks) -> tuple[StageBytes, int]:
+    """Also what a checkpoint would keep of them. Inputs and outputs are held throughout."""
     storages, uses = profile.storages, profile.weight_uses
     size, born, freed = storages.size, storages.born, storages.freed
-    begin, stop = profile.forward_starts[[first, end]]
-    backward_begin, backward_stop = profile.backward_ends[[end, first]]
+    begin, stop, backward_begin, backward_stop = astuple(ticks)
 
     def total(chosen: Flags) -> int:
         return int(size[chosen].sum())
@@ -94,25 +125,19 @@ def _stage_bytes(profile: Profile, modes: Modes, first: int, end: int) -> StageB
     # W starts from the weights' operators, so the loss's part of the graph goes with I.
     behind = kept & ~outputs & (born >= uses.forward[used].max(initial=begin))
     early = (freed <= uses.reached[used].min(initial=NEVER)) | (freed >= len(profile.work))
-    weights = [w for w in profile.weights.values() if not w.parts.isdisjoint(range(first, end))]
-    largest = max((w.elements * w.itemsize for w in weights if w.trained), default=0)
-    stage = replace(
-        _state(weights, modes),
+    stage = StageBytes(
+        {},
         kept=held,
         kept_for_weights=int(for_weights.sum()) - total(behind & early),
         forward_peak=forward_peak,
         backward_peak=backward_peak,
         inputs_peak=inputs_peak,
-        weights_peak=max(largest, backward_peak * profile.checkpoints),
+        weights_peak=backward_peak * profile.checkpoints,
         received=total(inputs & storages.learnt),
         sent=total(outputs),
         batch=total(batch),
     )
-    if modes.recompute:
-        stage = _recomputed(stage, remade + total(outputs & made))
-    if not first:  # no gradient goes back, so the whole of a split backward is left to W
-        return replace(stage, kept_for_weights=0, inputs_peak=0, weights_peak=stage.backward_peak)
-    return stage
+    return stage, remade + total(outputs & made)
 
 
 def _peak(size: Ints, born: Ints, freed: Ints, chosen: Flags | slice = slice(None)) -> int:
@@ -129,6 +154,29 @@ def _recomputed(stage: StageBytes, kept: int) -> StageBytes:
         kept_for_weights=stage.kept + stage.kept_for_weights,
         backward_peak=max(stage.forward_peak, stage.kept + stage.backward_peak),
         inputs_peak=max(stage.forward_peak, stage.kept + stage.inputs_peak),
+    )
+
+
+def _recomputed_before_the_loss(profile: Profile, ticks: _Ticks, whole: StageBytes) -> StageBytes:
+    """Runtimes call the loss outside the stage's checkpoint. It begins after the last weight.
+
+    The forward is redone up to that weight's operator, whose result the loss's gradient replaces.
+    """
+    uses = profile.weight_uses
+    if not (uses.forward >= ticks.begin).any():
+        return whole
+    last = uses.forward.argmax()
+    cut, back = uses.forward[last] + 1, uses.reached[last]
+    layers, checkpointed = _activations(profile, replace(ticks, stop=cut, backward_begin=back))
+    loss, _ = _activations(profile, replace(ticks, begin=cut, backward_stop=back))
+    redone = _recomputed(layers, checkpointed)
+    return replace(
+        whole,
+        kept=redone.kept + loss.kept,
+        kept_for_weights=layers.kept - layers.sent + whole.kept_for_weights,
+        forward_peak=max(layers.forward_peak, redone.kept + loss.forward_peak),
+        backward_peak=max(loss.backward_peak, redone.backward_peak - loss.kept),
+        inputs_peak=max(loss.backward_peak, redone.inputs_peak - loss.kept),
     )
 
 

@@ -26,6 +26,7 @@ torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 torch.distributed.init_process_group("nccl")
 stages = min(torch.distributed.get_world_size() // args.tp, 2)
 parallel_state.initialize_model_parallel(args.tp, pipeline_model_parallel_size=stages)
+torch.manual_seed(0)  # the position embedding is drawn on the CPU
 model_parallel_cuda_manual_seed(0)
 config = TransformerConfig(
     num_layers=4,

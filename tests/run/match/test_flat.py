@@ -40,6 +40,17 @@ def test_a_shard_is_placed_rightly_or_called_a_guess(shards):
     assert sure > 0.85 * total
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+def test_layers_that_start_alike_are_told_apart_by_their_neighbours(direction):
+    """Stages with one seed draw the same values, and a tied layer is copied from another stage."""
+    weight, bias, last, last_bias = torch.arange(100.0).split([40, 10, 40, 10])
+    values = [weight, bias, weight, bias, last, last_bias]
+    flat = torch.cat(values[::direction])
+    shard = flat[70:] if direction == 1 else flat[:80]
+    found = stretches(shard, torch.ones(len(shard)) > 0, values)
+    assert [stretch.candidate for stretch in found] == [2, 3, 4, 5][::direction]
+
+
 def test_a_buffer_with_other_numbers_is_not_placed():
     values, flat, _ = layout(0)
     assert (

@@ -28,6 +28,12 @@ def test_right_code_passes_however_its_parameters_are_held(flags, how):
     ("flags", "first", "found", "words"),
     [
         ("--mistake clip-by-stage --clip hand", (0, "clipped gradients"), "after-clipping", "norm"),
+        (
+            "--mistake seeded-apart --layout tensor --clip none",  # the shards' places are guessed
+            (0, "starting weights"),
+            "copies-differ",
+            "seed them alike",
+        ),
         ("--mistake no-decay", (0, "weights"), "one-stage", "weight_decay 0.0"),
         (
             "--mistake not-published --layout replicas --optimizer flat --dtype bfloat16",

@@ -5,7 +5,7 @@ be told by their place between those.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -29,7 +29,7 @@ def is_constant(values: Tensor) -> bool:
 
 def stretches(flat: Tensor, live: Tensor, candidates: Sequence[Tensor]) -> list[Stretch] | None:
     """None unless all that is `live` is accounted for. The rest is padding."""
-    anchors = _anchors(flat, candidates)
+    anchors = _in_line(_anchors(flat, candidates), flat, candidates)
     order = [anchor.candidate for anchor in anchors]
     direction = -1 if len(order) > 1 and order == sorted(order, reverse=True) else 1
     found = list(anchors)
@@ -66,6 +66,28 @@ def _anchors(flat: Tensor, candidates: Sequence[Tensor]) -> list[Stretch]:
                 Stretch(s.own, s.candidate, s.within, s.is_guess or s in rivals) for s in found
             ]
     return sorted(found, key=lambda stretch: stretch.own.start)
+
+
+def _in_line(anchors: list[Stretch], flat: Tensor, candidates: Sequence[Tensor]) -> list[Stretch]:
+    """Of candidates that start alike, a stretch takes the one nearest to its placed neighbour's."""
+    sure = [n for n, anchor in enumerate(anchors) if not anchor.is_guess]
+    if not sure:
+        return anchors
+    placed = {n: anchors[n] for n in sure}
+    for n in sorted(range(len(anchors)), key=lambda n: abs(n - sure[0])):
+        if n in placed:
+            continue
+        anchor, beside = anchors[n], placed[n + 1 if n < sure[0] else n - 1].candidate
+        taken = {stretch.candidate for stretch in placed.values()}
+        alike = (
+            number
+            for number, values in enumerate(candidates)
+            if number not in taken and len(values) == len(candidates[anchor.candidate])
+            if values[anchor.within].equal(flat[anchor.own])
+        )
+        nearest = min(alike, key=lambda number: abs(number - beside), default=anchor.candidate)
+        placed[n] = replace(anchor, candidate=nearest)
+    return [placed[n] for n in range(len(anchors))]
 
 
 def _starts(text: Tensor, word: Tensor) -> list[int]:

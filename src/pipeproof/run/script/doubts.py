@@ -42,8 +42,10 @@ class Doubts:
             found = [m for m in found if m.parameter not in guessed or _is_broken(m)]
         if self._same_forward or not departing:
             return list(found)
-        if self.matching.unmatched or (guessed and self.matching.how != "first values"):
+        if self.matching.unmatched:
             return [m for m in found if _is_broken(m)]
+        if guessed and self.matching.how != "first values":
+            return [m for m in found if _is_broken(m) or self._is_among_copies(m)]
         if why := self._other_forward(run, right):
             self._doubt(why + _norms(departing))
             return [m for m in found if m.quantity not in _OF_GRADIENTS or _is_broken(m)]
@@ -52,6 +54,11 @@ class Doubts:
     def _doubt(self, reason: str) -> None:
         if not any(known[:30] == reason[:30] for known in self.reasons):
             self.reasons.append(reason)
+
+    def _is_among_copies(self, measurement: Measurement) -> bool:
+        """Whole copies must agree with each other, wherever the shards beside them belong."""
+        is_sure = not self.matching.pairs[measurement.parameter].is_guess
+        return measurement.quantity in ("starting weights", "replicas") and is_sure
 
     def _unconfirmed(self, departing: Sequence[Measurement]) -> list[str]:
         guessed = [m for m in departing if self.matching.pairs[m.parameter].is_guess]

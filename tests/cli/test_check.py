@@ -136,7 +136,7 @@ def test_a_small_check_loads_nothing_heavy():
     )
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in loaded
-    assert not loaded & {"torch", "z3", "scipy", "jinja2", "hypothesis"}
+    assert not loaded & {"torch", "z3", "scipy", "jinja2", "hypothesis", "rich", "psutil"}
 
 
 def test_numpy_is_not_imported_before_its_threads_are_limited():

@@ -3,7 +3,6 @@
 import inspect
 
 import pytest
-from typer.main import get_command
 
 from pipeproof import api
 from pipeproof.cli.main import build_app
@@ -21,7 +20,7 @@ PRESENTATION |= {"reports", "no_reports", "no_cache"}
     "name", ["check", "prove", "run", "repair", "gate", "diff", "compare", "export"]
 )
 def test_every_flag_is_a_keyword(name):
-    command = get_command(build_app([])).commands[name]
+    command = build_app([]).commands[name]
     flags = {each.name for each in command.params if each.param_type_name == "option"}
     functions = [getattr(api, name), *[api.sweep] * (name == "check")]
     keywords = {key for function in functions for key in inspect.signature(function).parameters}

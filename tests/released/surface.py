@@ -9,8 +9,6 @@ from dataclasses import fields, is_dataclass
 from importlib import import_module
 from typing import get_args, get_origin, get_type_hints
 
-from typer.main import get_command
-
 from pipeproof.cli.main import build_app
 from pipeproof.render.schema import FORMATS, schema_of
 
@@ -82,7 +80,7 @@ def flags():
             for flag in (*parameter.opts, *parameter.secondary_opts)
             if flag.startswith("-")
         )
-        for name, command in get_command(build_app([])).commands.items()
+        for name, command in build_app([]).commands.items()
     }
 
 

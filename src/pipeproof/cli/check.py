@@ -4,8 +4,6 @@ import shutil
 from dataclasses import replace
 from typing import Annotated, Any
 
-from typer import Option
-
 from pipeproof.check.result import CheckResult
 from pipeproof.cli.options import Html, Json, Subject, flags_of
 from pipeproof.cli.output import finish
@@ -13,6 +11,7 @@ from pipeproof.commands.check import check
 from pipeproof.commands.sweep import parse_range
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError
+from pipeproof.core.options import Flag
 from pipeproof.core.settings import Settings
 from pipeproof.render.check import check_text
 from pipeproof.sources.subjects import subject_of
@@ -25,15 +24,11 @@ _OR_RANGE = "A number, or a range such as 2..8."
 @flags_of(check)
 def command(
     subject: Subject,
-    pp: Annotated[str | None, Option(help=f"Pipeline ranks. {_OR_RANGE}")] = None,
-    microbatches: Annotated[
-        str | None, Option(help=f"Micro-batches in a step. {_OR_RANGE}")
-    ] = None,
-    chunks: Annotated[str | None, Option(help=f"Stages on each rank. {_OR_RANGE}")] = None,
-    search: Annotated[
-        int | None, Option(help="Try only so many sizes of the ranges, and shrink.")
-    ] = None,
-    jobs: Annotated[int | None, Option(help="Processes that check a range.")] = None,
+    pp: Annotated[str | None, Flag(f"Pipeline ranks. {_OR_RANGE}")] = None,
+    microbatches: Annotated[str | None, Flag(f"Micro-batches in a step. {_OR_RANGE}")] = None,
+    chunks: Annotated[str | None, Flag(f"Stages on each rank. {_OR_RANGE}")] = None,
+    search: Annotated[int | None, Flag("Try only so many sizes of the ranges, and shrink.")] = None,
+    jobs: Annotated[int | None, Flag("Processes that check a range.")] = None,
     html: Html = None,
     as_json: Json = False,
     **options: Any,

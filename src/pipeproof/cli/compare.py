@@ -2,12 +2,11 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
-from pipeproof.cli.options import Html, Json, flags_of
+from pipeproof.cli.options import Html, Json, Operand, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.compare import compare
 from pipeproof.commands.sweep import parse_range
+from pipeproof.core.options import Flag
 from pipeproof.render.compare import compare_text
 from pipeproof.text.files import write_text
 from pipeproof.text.inputs import guarding
@@ -16,13 +15,13 @@ from pipeproof.text.inputs import guarding
 @flags_of(compare)
 def command(
     subjects: Annotated[
-        list[str] | None, Argument(help="The schedules to compare. Default: the built-in models.")
+        list[str] | None, Operand("The schedules to compare. Default: the built-in models.")
     ] = None,
     microbatches: Annotated[
-        str | None, Option(help="Micro-batches in a step: 16, or a range such as 8..64:8.")
+        str | None, Flag("Micro-batches in a step: 16, or a range such as 8..64:8.")
     ] = None,
     chunks: Annotated[
-        str | None, Option(help="Stages on each rank, for schedules that take any: 2, or 1..4.")
+        str | None, Flag("Stages on each rank, for schedules that take any: 2, or 1..4.")
     ] = None,
     html: Html = None,
     as_json: Json = False,

@@ -2,12 +2,11 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
-from pipeproof.cli.options import Json, Subject, flags_of
+from pipeproof.cli.options import Json, Operand, Subject, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.diff import diff
 from pipeproof.commands.sweep import parse_range
+from pipeproof.core.options import Flag
 from pipeproof.render.diff import diff_text
 
 
@@ -16,10 +15,10 @@ def command(
     before: Subject,
     after: Annotated[
         str | None,
-        Argument(help="The subject to compare with it. With --revisions, the same by default."),
+        Operand("The subject to compare with it. With --revisions, the same by default."),
     ] = None,
-    pp: Annotated[str | None, Option(help="A number or a range. Default: 2..4.")] = None,
-    microbatches: Annotated[str | None, Option(help="A number or a range. Default: 2..8.")] = None,
+    pp: Annotated[str | None, Flag("A number or a range. Default: 2..4.")] = None,
+    microbatches: Annotated[str | None, Flag("A number or a range. Default: 2..8.")] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:

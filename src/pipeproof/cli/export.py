@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-from typer import Exit
-
 from pipeproof.cli.options import Json, Subject, flags_of
 from pipeproof.cli.output import EXIT_STATUS, finish, with_limits
 from pipeproof.commands.export import export, usable_csv
@@ -23,4 +21,4 @@ def command(subject: Subject, as_json: Json = False, **options: Any) -> None:
         finish(result, as_json, lambda done: export_text(done, str(output) if csv else None))
     print(csv or "", end="")
     print(with_limits(export_text(result, "the CSV" if csv else None), result), file=sys.stderr)
-    raise Exit(EXIT_STATUS[result.verdict])
+    sys.exit(EXIT_STATUS[result.verdict])

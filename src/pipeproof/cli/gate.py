@@ -10,13 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
-from pipeproof.cli.options import Html, Json, flags_of
+from pipeproof.cli.options import Html, Json, Operand, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Place
-from pipeproof.core.options import gathered
+from pipeproof.core.options import Flag, gathered
 from pipeproof.gate.gate import GateOptions, Progress, gate
 from pipeproof.gate.result import ClaimResult, GateResult
 from pipeproof.gate.suite import DEFAULT_SPECS
@@ -38,22 +36,20 @@ _OWN_OUTPUT = re.compile(
 @flags_of(gate, gather=False)
 def command(
     paths: Annotated[
-        list[Path] | None, Argument(help="Spec files, or folders of them. Default: specs/.")
+        list[Path] | None, Operand("Spec files, or folders of them. Default: specs/.")
     ] = None,
     reports: Annotated[
-        Path | None, Option("--reports", help="Default: reports/, when all of specs/ is checked.")
+        Path | None, Flag("Default: reports/, when all of specs/ is checked.")
     ] = None,
-    no_reports: Annotated[bool, Option("--no-reports", help="Write no reports.")] = False,
-    no_cache: Annotated[bool, Option("--no-cache", help="Judge every claim afresh.")] = False,
-    junit: Annotated[Path | None, Option("--junit", help="Also write JUnit XML here.")] = None,
-    markdown: Annotated[
-        Path | None, Option("--markdown", help="Also write a Markdown summary here.")
-    ] = None,
+    no_reports: Annotated[bool, Flag("Write no reports.")] = False,
+    no_cache: Annotated[bool, Flag("Judge every claim afresh.")] = False,
+    junit: Annotated[Path | None, Flag("Also write JUnit XML here.")] = None,
+    markdown: Annotated[Path | None, Flag("Also write a Markdown summary here.")] = None,
     annotate: Annotated[
-        Path | None, Option("--annotations", help="Also write GitHub's annotation commands here.")
+        Path | None, Flag("Also write GitHub's annotation commands here.", spelt="--annotations")
     ] = None,
     html: Html = None,
-    verbose: Annotated[bool, Option("--verbose", "-v", help="List every claim.")] = False,
+    verbose: Annotated[bool, Flag("List every claim.", spelt="--verbose -v")] = False,
     as_json: Json = False,
     **given: Any,
 ) -> None:

@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
-from pipeproof.cli.options import SUBJECT_HELP, Json, flags_of
+from pipeproof.cli.options import SUBJECT_HELP, Json, Operand, flags_of
 from pipeproof.cli.output import finish
+from pipeproof.core.options import Flag
 from pipeproof.gate.init import init
 from pipeproof.render.init import init_text
 
@@ -14,17 +13,14 @@ from pipeproof.render.init import init_text
 def command(
     subjects: Annotated[
         list[str] | None,
-        Argument(
-            help=f"Default: the schedules found here. Commands are only proposed. {SUBJECT_HELP}"
-        ),
+        Operand(f"Default: the schedules found here. Commands are only proposed. {SUBJECT_HELP}"),
     ] = None,
     machines: Annotated[
-        list[str] | None, Option("--machine", help="A machine that you train on; may be repeated.")
+        list[str] | None,
+        Flag("A machine that you train on; may be repeated.", spelt="--machine", repeated=True),
     ] = None,
-    source: Annotated[
-        str | None, Option("--source", help="The URL from which CI installs pipeproof.")
-    ] = None,
-    no_workflow: Annotated[bool, Option("--no-workflow", help="Write only the specs.")] = False,
+    source: Annotated[str | None, Flag("The URL from which CI installs pipeproof.")] = None,
+    no_workflow: Annotated[bool, Flag("Write only the specs.")] = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:

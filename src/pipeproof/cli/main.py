@@ -9,9 +9,9 @@ import signal
 import sys
 import traceback
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from pipeproof import __version__
 from pipeproof.cli.output import EXIT_STATUS
@@ -21,7 +21,7 @@ from pipeproof.render.faults import printable
 WRONG_INPUT = 2
 INTERRUPTED = 128 + signal.SIGINT
 
-# Each is a module of this package with a function `command`.
+# Each is a module of this package with a `command`.
 COMMANDS = (
     "check",
     "prove",
@@ -37,38 +37,35 @@ COMMANDS = (
 )
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"pipeproof {__version__}")
-        raise typer.Exit
+_HELP = """Verify pipeline-parallel schedules: no hang, bounded memory, the same numbers.
+
+Exit status: 0 ok, 1 fault, 2 wrong input, 3 unknown.
+"""
 
 
-def _top(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_show_version)
-    ] = False,
-) -> None:
-    """Verify pipeline-parallel schedules: no hang, bounded memory, the same numbers.
-
-    Exit status: 0 ok, 1 fault, 2 wrong input, 3 unknown.
-    """
-
-
-def build_app(arguments: list[str]) -> typer.Typer:
+def build_app(arguments: list[str]) -> click.Group:
     """Loads only the command that is called, so that `check` starts fast."""
     from pipeproof.sources.subjects import KINDS  # with numpy, so not before `main` has prepared
 
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
     kinds = "".join(f"\n  {kind.noun}" for kind in KINDS)
-    app.callback(epilog=f"\b\nA subject is one of:{kinds}")(_top)
+    app = click.Group(help=_HELP, epilog=f"\b\nA subject is one of:{kinds}")
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(import_module(f"pipeproof.cli.{name}").command)
-    return app
+        app.add_command(import_module(f"pipeproof.cli.{name}").command, name)
+    return click.version_option(__version__, message="pipeproof %(version)s")(app)
+
+
+def _call(arguments: list[str]) -> NoReturn:
+    """Not by Click's own `main`, which exits with 1 when it is interrupted."""
+    app = build_app(arguments)
+    try:
+        with app.make_context("pipeproof", arguments) as context:
+            app.invoke(context)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(WRONG_INPUT)
+    except click.exceptions.Exit as leaving:
+        sys.exit(leaving.exit_code)
+    sys.exit(0)
 
 
 def _with_command_as_subject(arguments: list[str]) -> list[str]:
@@ -94,18 +91,13 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments = _with_command_as_subject(arguments)
-        build_app(arguments)(arguments, prog_name="pipeproof")
+        _call(_with_command_as_subject(arguments))
     except InputError as error:
         _leave(f"error: {error}", WRONG_INPUT)
     except MemoryError:
         _leave("error: out of memory; the input is too large for this machine", WRONG_INPUT)
     except KeyboardInterrupt:
         _leave("interrupted", INTERRUPTED)
-    except SystemExit as leaving:
-        if leaving.code == INTERRUPTED:
-            _leave("interrupted", INTERRUPTED)
-        raise
     except Exception as error:
         _leave(_unexpected(error), EXIT_STATUS["unknown"])
 

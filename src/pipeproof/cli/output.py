@@ -5,8 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn, Protocol, TypeVar
 
-import typer
-
 from pipeproof.core.findings import Verdict
 from pipeproof.render.faults import not_checked_text
 from pipeproof.render.json import to_json
@@ -39,4 +37,4 @@ def finish(result: Result, as_json: bool, to_text: Callable[[Result], str]) -> N
     """Print the result, and exit with the status of its verdict."""
     if is_speaker():
         print(to_json(result) if as_json else with_limits(to_text(result), result), flush=True)
-    raise typer.Exit(EXIT_STATUS[result.verdict])
+    sys.exit(EXIT_STATUS[result.verdict])

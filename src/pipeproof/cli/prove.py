@@ -2,9 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument
-
-from pipeproof.cli.options import Json, flags_of
+from pipeproof.cli.options import Json, Operand, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.prove import prove
 from pipeproof.render.prove import prove_text
@@ -17,7 +15,7 @@ _SUBJECTS = (
 
 @flags_of(prove)
 def command(
-    model: Annotated[str, Argument(help=_SUBJECTS)],
+    model: Annotated[str, Operand(_SUBJECTS)],
     as_json: Json = False,
     **options: Any,
 ) -> None:

@@ -2,9 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument
-
-from pipeproof.cli.options import Json, flags_of
+from pipeproof.cli.options import Json, Operand, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.repair import repair
 from pipeproof.render.repair import repair_text
@@ -12,7 +10,7 @@ from pipeproof.render.repair import repair_text
 
 @flags_of(repair)
 def command(
-    subject: Annotated[str, Argument(help="A program file, or a folder of Paddle op lists.")],
+    subject: Annotated[str, Operand("A program file, or a folder of Paddle op lists.")],
     as_json: Json = False,
     **options: Any,
 ) -> None:

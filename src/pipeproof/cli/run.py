@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, NoReturn
 
-from typer import Argument, Option
-
-from pipeproof.cli.options import SUBJECT_HELP, Html, Json, flags_of
+from pipeproof.cli.options import SUBJECT_HELP, Html, Json, Operand, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.run import DEFAULT_BASELINE, DEFAULT_TRAINING, injected_faults, run
 from pipeproof.core.errors import InputError
+from pipeproof.core.options import Flag
 from pipeproof.core.settings import Settings
 from pipeproof.render.faults import printable
 from pipeproof.render.run import injection_text, run_text
@@ -26,12 +25,10 @@ _DEFAULTS = {"settings": Settings(), "training": DEFAULT_TRAINING, "baseline": D
 
 @flags_of(run)
 def command(
-    subjects: Annotated[list[str] | None, Argument(help=SUBJECT_HELP, show_default=False)] = None,
+    subjects: Annotated[list[str] | None, Operand(SUBJECT_HELP)] = None,
     inject_faults: Annotated[
         bool,
-        Option(
-            "--inject-faults", help="Take no subject; show that twelve planted faults are caught."
-        ),
+        Flag("Take no subject; show that twelve planted faults are caught."),
     ] = False,
     html: Html = None,
     as_json: Json = False,

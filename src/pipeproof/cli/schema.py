@@ -3,18 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
+from pipeproof.cli.options import Operand, flags_of
 from pipeproof.core.errors import InputError
+from pipeproof.core.options import Flag
 from pipeproof.render.faults import aligned
 from pipeproof.render.schema import FORMATS, schema_text
 from pipeproof.text.files import write_text
 
 
+@flags_of()
 def command(
-    name: Annotated[str | None, Argument(help=f"One of: {', '.join(FORMATS)}.")] = None,
+    name: Annotated[str | None, Operand(f"One of: {', '.join(FORMATS)}.")] = None,
     folder: Annotated[
-        Path | None, Option("--write-all", help="Write every schema into this folder.")
+        Path | None, Flag("Write every schema into this folder.", spelt="--write-all")
     ] = None,
 ) -> None:
     """Print the JSON Schema of a file format, or of a command's --json output."""

@@ -39,7 +39,7 @@ def _function(subject):
         passes = import_module("paddle.distributed.passes.pass_base").PassBase._REGISTERED_PASSES
         owner = passes[f"pipeline_scheduler_{name}"]
     elif prefix == "deepspeed":
-        owner = import_module("pipeproof.sources.frameworks.deepspeed_pipe")._schedule_module()[1]
+        owner = import_module("pipeproof.sources.frameworks.deepspeed_pipe").schedule_module()[1]
     else:
         owner = import_module(_TORCH)
     for part in TARGETS[subject][0].split("."):

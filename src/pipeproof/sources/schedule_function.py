@@ -96,7 +96,7 @@ def _plan(source: ScheduleFunction, size: Size) -> Plan:
             except (Exception, SystemExit) as error:
                 errors[rank] = error
                 is_refusal = isinstance(error, ValueError | AssertionError)
-                midway |= bool(row) or not is_refusal or _has_listed_cells(error)
+                midway |= any(row) or not is_refusal or _has_listed_cells(error)
     if errors:
         raise refusal_by(source.reference.rpartition(":")[2], size, errors, midway=midway)
     return _as_plan(rows, source, size)

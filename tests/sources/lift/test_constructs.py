@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 
 from pipeproof.formulas.deadline import Undecided
 from tests.lifting import is_followed, lifted, require_same, written
+from tests.operations import require_python_agrees
 from tests.random_sources import programs
 
 _HEAD = """
@@ -15,6 +16,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import NamedTuple
 
 WARMUP, SEEN = {"extra": 1}, []
@@ -42,6 +44,10 @@ class Builder:
 class Counting(Builder):
     def add(self, kind, n):
         super().add(kind, n + self.count)
+
+class Late(Builder):
+    def __post_init__(self):
+        self.rank += 1
 
 def remembered(n, seen=[]):
     seen.append(n)
@@ -110,6 +116,11 @@ FOLLOWED = {
     "refusal": "if m < pp: raise ValueError('too few')\nassert pp < 50\nF(0)",
     "late exception": "F(0)\nassert pp < 50\nF(1 // (m - 131))",
     "unbound": "if pp < 60: n = 1\nF(n)",
+    "unbound after a loop": "for i in range(m):\n if i == 100: n = 1\nprint(n)",
+    "keys that meet": "rows = [{0: 4, i: 5} for i in range(m)]\nF(rows[0].get(0, 9))",
+    "__post_init__ that nothing calls": "F(Late(rank).rank)",
+    "next of a view": "F(next(iter({1: 2}.keys())))\nif m > 100: next({1: 2}.keys())",
+    "format of a number": "print(f'{m:>4d} {0.5:.1%} {out!r:>9}', end='')",
 }
 
 NOT_FOLLOWED = {
@@ -130,6 +141,28 @@ NOT_FOLLOWED = {
     "list changes": (
         "xs = [0]\nfor x in xs:\n if len(xs) < m: xs.append(x)",
         "while it is iterated",
+    ),
+    "list changes in the last turn of a zip": (
+        "xs = [0]\nfor x, _ in zip(xs, range(m)): xs.append(x)",
+        "while it is iterated",
+    ),
+    "list changes before next": (
+        "xs = []\nit = iter(xs)\nxs.append(5)\nF(next(it, 0))",
+        "while it is iterated",
+    ),
+    "attribute that some turns set": (
+        "o = SimpleNamespace()\nfor i in range(m):\n if i == 99: o.x = 1\nF(int(hasattr(o, 'x')))",
+        "only some turns",
+    ),
+    "key that some turns set": (
+        "d = {}\nfor i in range(m):\n if i > 99: d['k'] = [*range(i)]\nF(int('k' in d))",
+        "an entry of a list or dict",
+    ),
+    "format that raises": ("if m > 100: print(f'{out:>9}')", "formatting"),
+    "print to an object": ("print(0, file=Builder(0))", "printing to"),
+    "generator that is closed": (
+        "def g():\n try: yield 1\n except GeneratorExit: F(3)\nfor x in g(): break",
+        "`yield` inside `try`",
     ),
     "shared rows": ("rows = [[] for _ in range(m)]\nrows[0].append(1)", "earlier turn"),
     "closure of a turn": ("fs = [lambda: i for i in range(m)]\nF(fs[0]())", "outlives the turn"),
@@ -162,6 +195,22 @@ def test_what_is_not_followed_is_named_with_its_line(tmp_path, body, words):
     stop = next(stop for stop in _lifted(tmp_path, body)[1].stops if not stop.raises)
     assert words in stop.what
     assert stop.place.file.startswith(str(tmp_path)) and stop.place.line
+
+
+def test_a_wrong_call_is_not_taken_for_a_right_one(tmp_path):
+    """conformance/ tries every operation on every kind of value."""
+    cases = [
+        ("hasattr(a, '__iter__')", "gen()", 0),
+        ("isinstance(a, set)", "frozenset([1])", 0),
+        ("a in {1}", "[1]", 0),
+        ("{a} is None", "[1]", 0),
+        ("list(range(1, a))", None, 0),
+        ("sum([a], a)", "'F'", 0),
+        ("defaultdict(a).get(1)", 0, 0),
+        ("getattr(a, 'y', 1, 2)", "P()", 0),
+        ("getattr(a, 'y', 1)", "P()", 0),
+    ]
+    assert require_python_agrees(tmp_path, cases) == 1
 
 
 def test_an_exception_after_an_action_is_no_refusal(tmp_path):

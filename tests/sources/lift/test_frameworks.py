@@ -39,3 +39,16 @@ def test_what_stands_in_is_listed_and_must_be_the_known_source(monkeypatch, tmp_
     exec(compile(path.read_text(), path, "exec"), names)
     monkeypatch.setattr(schedules, "_add_send_recv", names["_add_send_recv"])
     assert "is not that of torch" in lift_subject(ZBV, Settings(), TRUE).stops[0].what
+
+
+def test_a_method_of_the_runtime_that_an_instance_replaces_is_not_taken_on_trust(tmp_path):
+    (path := tmp_path / "own.py").write_text(
+        "from torch.distributed.pipelining import ScheduleLoopedBFS\n"
+        "class Own(ScheduleLoopedBFS):\n"
+        "    def __init__(self, stages, n_microbatches, loss_fn):\n"
+        "        super().__init__(stages, n_microbatches, loss_fn)\n"
+        "        if n_microbatches > 99:\n"
+        "            self._step_microbatches = print\n"
+    )
+    (stop,) = lift_subject(f"torch:{path}:Own", Settings(solver_seconds=600), TRUE).stops
+    assert ("`_step_microbatches`" in stop.what, stop.place.line) == (True, 6)

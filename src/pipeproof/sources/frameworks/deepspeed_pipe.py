@@ -40,7 +40,7 @@ _OUTSIDE_THE_PIPELINE = ("LoadMicroBatch", "ReduceTiedGrads", "ReduceGrads", "Op
 
 def load(schedule: str) -> FrameworkSchedule:
     name = f"deepspeed:{schedule}"
-    release, module = _schedule_module()
+    release, module = schedule_module()
 
     def build(size: Size, machine: Machine, options: Mapping[str, str]) -> Calls:
         read_switches(name, options, {})
@@ -56,7 +56,7 @@ def load(schedule: str) -> FrameworkSchedule:
 
 
 @cache
-def _schedule_module() -> tuple[str, Any]:
+def schedule_module() -> tuple[str, Any]:
     folder = folder_of("deepspeed", "runtime/pipe/schedule.py")
     info = folder / "git_version_info_installed.py"
     version = re.search(r"version='([^'+]+)", info.read_text("utf-8") if info.is_file() else "")

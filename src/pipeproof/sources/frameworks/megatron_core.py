@@ -21,19 +21,19 @@ from pipeproof.sources.recorder.job import Function, Job
 from pipeproof.sources.recorder.launch import launch
 from pipeproof.sources.recorder.outcome import failed_midway, raise_own, refusal
 
-_SCHEDULES = "megatron.core.pipeline_parallel.schedules"
-_P2P = "megatron.core.pipeline_parallel.p2p_communication"
-_CONFIG = "megatron.core.model_parallel_config"
-_GROUPS = "megatron.core.process_groups_config"
+SCHEDULES = "megatron.core.pipeline_parallel.schedules"
+P2P = "megatron.core.pipeline_parallel.p2p_communication"
+CONFIG = "megatron.core.model_parallel_config"
+GROUPS = "megatron.core.process_groups_config"
 _REAL = (
-    _SCHEDULES,
-    _P2P,
-    _CONFIG,
-    _GROUPS,
+    SCHEDULES,
+    P2P,
+    CONFIG,
+    GROUPS,
     "megatron.core.pipeline_parallel.utils",
     "megatron.core.tensor_parallel.gtp_parallel_layout",  # since 0.20
 )
-_SWITCHES = {
+SWITCHES = {
     "batch_p2p_comm": True,
     "batch_p2p_sync": True,
     "overlap_p2p_comm": False,
@@ -43,7 +43,7 @@ _SWITCHES = {
     "microbatch_group_size_per_vp_stage": 0,
 }
 # Fields of TransformerConfig that the schedules read.
-_MODEL_FIELDS = {"hidden_size": 1, "fine_grained_activation_offloading": False}
+MODEL_FIELDS = {"hidden_size": 1, "fine_grained_activation_offloading": False}
 
 
 def load(schedule: str) -> FrameworkSchedule:
@@ -64,7 +64,7 @@ def _release() -> str:
 
 
 @cache
-def _package() -> tuple[str, IsolatedPackage]:
+def isolated_package() -> tuple[str, IsolatedPackage]:
     folder, release = _folder(), _release()
     imported("torch", "torch")
     stand_ins = {
@@ -81,7 +81,7 @@ def _package() -> tuple[str, IsolatedPackage]:
     }
     package = IsolatedPackage(folder, release, _REAL, stand_ins)
     with quietly():
-        for name in (_SCHEDULES, _P2P, _CONFIG, _GROUPS):
+        for name in (SCHEDULES, P2P, CONFIG, GROUPS):
             package.module(name)
     return release, package
 
@@ -93,7 +93,7 @@ def _unchanged(decorated: object) -> object:
 def _build(
     name: str, interleaved: bool, size: Size, machine: Machine, options: Mapping[str, str]
 ) -> Calls:
-    switches = read_switches(name, options, _SWITCHES)
+    switches = read_switches(name, options, SWITCHES)
     if not interleaved:
         require_one_chunk(name, size)
     elif size.pp < 2 or size.chunks < 2:
@@ -113,29 +113,29 @@ def _build(
 def _step(interleaved: bool, size: Size, given: dict[str, Any], rank: int) -> None:
     import torch
 
-    release, package = _package()
-    known = {field.name for field in fields(package.module(_CONFIG).ModelParallelConfig)}
+    release, package = isolated_package()
+    known = {field.name for field in fields(package.module(CONFIG).ModelParallelConfig)}
     if lacking := given.keys() - known:
         raise InputError(f"{release} has no switch {min(lacking)}")
     # Megatron's training script derives the one from the other in the same way.
     overlaps = given.get("overlap_p2p_comm", given.get("overlap_p2p_comm_warmup_flush", False))
     switches = {"overlap_p2p_comm": overlaps, "batch_p2p_comm": not overlaps, **given}
-    config = package.module(_CONFIG).ModelParallelConfig(
+    config = package.module(CONFIG).ModelParallelConfig(
         pipeline_model_parallel_size=size.pp,
         virtual_pipeline_model_parallel_size=size.chunks if interleaved else None,
         pipeline_dtype=torch.float32,
         **switches,
     )
-    vars(config).update(_MODEL_FIELDS)
+    vars(config).update(MODEL_FIELDS)
     # The pipeline has a group of its own; with two ranks Megatron uses the default one as well.
     pipeline = torch.distributed.new_group(list(range(size.pp)))
-    groups = package.module(_GROUPS).ProcessGroupCollection()
+    groups = package.module(GROUPS).ProcessGroupCollection()
     alone = SimpleNamespace(size=lambda: 1, rank=lambda: 0)
     vars(groups).update(pp=pipeline, tp=alone, cp=alone, dp_cp=alone, embd=None, pos_embd=None)
     model = [torch.nn.Module() for _ in range(size.chunks)]
     for chunk, module in enumerate(model):
         vars(module).update(config=config, stage=chunk * size.pp + rank)
-    schedules = package.module(_SCHEDULES)
+    schedules = package.module(SCHEDULES)
     schedules.forward_step, schedules.backward_step = _marking_steps(config.variable_seq_lengths)
     ending = "with_interleaving" if interleaved else "without_interleaving"
     getattr(schedules, f"forward_backward_pipelining_{ending}")(
@@ -145,7 +145,7 @@ def _step(interleaved: bool, size: Size, given: dict[str, Any], rank: int) -> No
         num_microbatches=size.microbatches,
         seq_length=1,
         micro_batch_size=1,
-        p2p_communicator=package.module(_P2P).P2PCommunicator(pipeline, config),
+        p2p_communicator=package.module(P2P).P2PCommunicator(pipeline, config),
         pg_collection=groups,
     )
 

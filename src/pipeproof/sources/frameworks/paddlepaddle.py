@@ -19,8 +19,8 @@ Job = tuple[str, int]  # its type, such as "backward_b1", and its micro-batch
 Contents = Mapping[str, Sequence[Kind]]  # what each type of job does
 
 _PASSES = "paddle.distributed.passes"
-_CHUNKED = ("VPP", "ZBVPP")
-_WHOLE_JOBS: Contents = {
+CHUNKED = ("VPP", "ZBVPP")
+WHOLE_JOBS: Contents = {
     "forward": (Kind.RECV_F, Kind.F, Kind.SEND_F),
     "backward": (Kind.RECV_B, Kind.B, Kind.SEND_B),
     "backward_b": (Kind.RECV_B, Kind.I, Kind.SEND_B),
@@ -28,8 +28,8 @@ _WHOLE_JOBS: Contents = {
     "optimizer": (),
     "lr": (),
 }
-_SEPARATE_JOBS: Contents = {
-    **_WHOLE_JOBS,
+SEPARATE_JOBS: Contents = {
+    **WHOLE_JOBS,
     "recv_forward": (Kind.RECV_F,),
     "forward": (Kind.F, Kind.SEND_F),
     "backward": (Kind.RECV_B, Kind.B),
@@ -53,7 +53,7 @@ def load(schedule: str) -> FrameworkSchedule:
         f"paddle:{schedule}",
         release,
         _Subject(schedule, release, cls).build,
-        default_chunks=2 if schedule in _CHUNKED else 1,
+        default_chunks=2 if schedule in CHUNKED else 1,
         default_machine="nccl-eager" if one_stream else "paddle-overlap" if overlaps else "paddle",
     )
 
@@ -66,7 +66,7 @@ class _Subject:
 
     def build(self, size: Size, machine: Machine, options: Mapping[str, str]) -> Plan:
         switches = self._switches(machine, options)
-        if self.schedule not in _CHUNKED:
+        if self.schedule not in CHUNKED:
             require_one_chunk(f"paddle:{self.schedule}", size)
         pieces: dict[int, Contents] = {}
 
@@ -110,7 +110,7 @@ class _Subject:
 
 def _assume_no_memory_use(scheduler: Any, size: Size) -> None:
     """What ZBVPP does itself, while it splits a program, when it is given no memory limit."""
-    usage = {f"{job}{chunk}": 0 for job in _WHOLE_JOBS for chunk in range(size.chunks)}
+    usage = {f"{job}{chunk}": 0 for job in WHOLE_JOBS for chunk in range(size.chunks)}
     scheduler.program_mem_usages = scheduler.program_max_mem_usages = [usage] * size.pp
     scheduler.base_memory = [0] * size.pp
 
@@ -124,7 +124,7 @@ def plan_of_jobs(
 ) -> Plan:
     """Where no job is a transfer of its own, the plan has none: they are `adjacent`."""
     separate = any(name.startswith("recv_forward") for row in jobs for name, _ in row)
-    contents = {**(_SEPARATE_JOBS if separate else _WHOLE_JOBS), **(pieces or {})}
+    contents = {**(SEPARATE_JOBS if separate else WHOLE_JOBS), **(pieces or {})}
     stages = [
         [
             chunk * size.pp + (size.pp - 1 - rank if in_a_v and chunk % 2 else rank)

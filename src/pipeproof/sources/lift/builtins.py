@@ -4,6 +4,7 @@ import ast
 import collections
 import contextlib
 import inspect
+import io
 import itertools
 import typing
 from collections.abc import Callable, Mapping
@@ -27,8 +28,17 @@ from pipeproof.sources.lift.comparing import truth_of
 from pipeproof.sources.lift.iteration import collected, iterate, new_iterator, stream_of, with_items
 from pipeproof.sources.lift.lists import View
 from pipeproof.sources.lift.paths import Run
-from pipeproof.sources.lift.scopes import Consumer, Stream
-from pipeproof.sources.lift.values import Choice, Live, Span, Unfollowed, Value
+from pipeproof.sources.lift.scopes import Closure, Consumer, Stream
+from pipeproof.sources.lift.values import (
+    UNBOUND,
+    Bound,
+    Choice,
+    Live,
+    Span,
+    Unfollowed,
+    Value,
+    ways_of,
+)
 
 Native = Callable[..., Value]
 
@@ -83,13 +93,11 @@ _for(list)(lambda run, items=(), /: collected(run, items))
 _for(collections.deque)(lambda run, items=(), /: collected(run, items, collections.deque))
 _for(set, frozenset)(lambda run, items=(), /: expressions.as_set(run, collected(run, items)))
 _for(tuple)(lambda run, items=(), /: with_items(run, items, tuple))
-_for(collections.defaultdict)(
-    lambda run, make, /: dicts.new_dict(run, make, collections.defaultdict)
-)
 _for(collections.Counter)(lambda run: _COUNTER)
 _for(contextlib.nullcontext)(lambda run: expressions.NO_CONTEXT)
 _for(object.__init__)(lambda run: None)
 _for(typing.cast)(lambda run, _, value, /: value)
+_for(iter)(lambda run, items, /: iteration.iterator_of(run, items))
 _for(reversed)(lambda run, items, /: new_iterator(run, stream_of(run, items, backwards=True)))
 _for(setattr)(
     lambda run, owner, name, value, /: objects.set_attribute(run, owner, _name(run, name), value)
@@ -103,7 +111,21 @@ def _name(run: Run, name: Value) -> str:
 
 
 @_for(print)
-def _print(run: Run, /, *shown: Value, **_: Value) -> None:
+def _print(
+    run: Run,
+    /,
+    *shown: Value,
+    sep: Value = None,
+    end: Value = None,
+    file: Value = None,
+    flush: Value = FALSE,
+) -> None:
+    if file is not None and not (isinstance(file, Live) and isinstance(file.thing, io.TextIOBase)):
+        run.cannot(file, "printing to")
+    for between in (sep, end):
+        if between is not None and not text.is_text(between):
+            run.cannot(between, "printing with")
+    operators.truth(run, flush)
     for value in shown:
         text.as_text(run, value, "", "s")
 
@@ -116,9 +138,16 @@ def _dict(run: Run, /, **entries: Value) -> Value:
     return table
 
 
+@_for(collections.defaultdict)
+def _defaultdict(run: Run, make: Value, /) -> Value:
+    if not (isinstance(make, Closure | Bound) or (isinstance(make, Live) and callable(make.thing))):
+        run.cannot(make, "making defaults with")
+    return dicts.new_dict(run, make, collections.defaultdict)
+
+
 @_for(range)
-def _range(run: Run, first: Value, second: Value = None, step: Value = ONE, /) -> Span:
-    bounds = (ZERO, first, step) if second is None else (first, second, step)
+def _range(run: Run, first: Value, second: Value = UNBOUND, step: Value = ONE, /) -> Span:
+    bounds = (ZERO, first, step) if second is UNBOUND else (first, second, step)
     start, stop, step = (operators.whole(run, bound) for bound in bounds)
     run.require(~step.equals(0), "ValueError for a step of 0")
     facts = run.facts
@@ -134,7 +163,7 @@ def _extreme(op: str, run: Run, first: Value, /, *others: Value) -> Value:
     def of(items: list[Value]) -> Expr:
         if not items:
             run.fail(f"ValueError for the {op} of nothing")
-        if any(type_of(item) is bool for item in items):
+        if any(type_of(way) is bool for item in items for _, way in ways_of(item)):
             run.cannot(items[0], f"taking the {op} of")
         numbers = [operators.whole(run, item) for item in items]
         return run.facts.tidy(reduce(partial(build, op), numbers))
@@ -148,6 +177,8 @@ _for(max)(partial(_extreme, "max"))
 
 @_for(sum)
 def _sum(run: Run, items: Value, /, start: Value = ZERO) -> Value:
+    if any(text.is_text(way) for _, way in ways_of(start)):
+        run.fail("TypeError for a sum of strings")
     total = run.new(object, {"sum": start})
 
     def add(item: Value) -> None:
@@ -195,7 +226,7 @@ def _sorted(run: Run, items: Value, /) -> Value:
 def _isinstance(run: Run, value: Value, among: Value, /) -> Expr:
     kind, classes = type_of(value), among if isinstance(among, tuple) else (among,)
     definite = all(cls in map(Live, (str, list, tuple, dict, int)) for cls in classes)
-    if kind is None or (kind is Stream and not definite):
+    if kind is None or (kind in (Stream, set) and not definite):
         run.cannot(value, "testing the type of")
     if not all(isinstance(cls, Live) and isinstance(cls.thing, type) for cls in classes):
         run.cannot(among, "testing against")
@@ -209,9 +240,9 @@ def _type(run: Run, value: Value, /) -> Value:
 
 
 @_for(getattr)
-def _getattr(run: Run, owner: Value, name: Value, /, *default: Value) -> Value:
+def _getattr(run: Run, owner: Value, name: Value, default: Value = UNBOUND, /) -> Value:
     return objects.attribute(
-        run, owner, _name(run, name), (lambda: default[0]) if default else None
+        run, owner, _name(run, name), None if default is UNBOUND else lambda: default
     )
 
 
@@ -222,21 +253,18 @@ def _hasattr(run: Run, owner: Value, name: Value, /) -> Value:
     return run.each_way(found, lambda way: truth_of(way != absent))
 
 
-@_for(iter)
-def _iter(run: Run, items: Value, /) -> Value:
-    return items if iteration.is_iterator(items) else new_iterator(run, stream_of(run, items))
-
-
 @_for(next)
-def _next(run: Run, iterator: Value, /, *default: Value) -> Value:
-    at_end = (lambda: default[0]) if default else partial(run.fail, "StopIteration")
+def _next(run: Run, iterator: Value, default: Value = UNBOUND, /) -> Value:
+    at_end = partial(run.fail, "StopIteration") if default is UNBOUND else lambda: default
     return iteration.next_item(run, iterator, at_end)
 
 
 @_for(itertools.count)
 def _count(run: Run, /, start: Value = ZERO, step: Value = ONE) -> Value:
     start, step = operators.whole(run, start), operators.whole(run, step)
-    return new_iterator(run, iteration.indexed(run, lambda n: normal(start + step * n), None))
+    return new_iterator(
+        run, iteration.indexed(run, lambda n: normal(start + step * n), lambda: None)
+    )
 
 
 @_for(enumerate)
@@ -255,7 +283,9 @@ def _map(run: Run, function: Value, items: Value, /) -> Value:
     return mapping(run, items, lambda item: calls.call(run, function, [item], {}))
 
 
-def mapping(run: Run, items: Value, change: Callable[[Value], Value]) -> Value:
+def mapping(
+    run: Run, items: Value, change: Callable[[Value], Value], is_view: bool = False
+) -> Value:
     source = stream_of(run, items)
     at = source.at
     stream = Stream(
@@ -263,6 +293,7 @@ def mapping(run: Run, items: Value, change: Callable[[Value], Value]) -> Value:
         None if at is None else lambda n: change(at(n)),
         source.length,
         runs_code=True,
+        is_view=is_view,
     )
     return new_iterator(run, stream)
 
@@ -273,12 +304,18 @@ def _zip(run: Run, first: Value, /, *others: Value, strict: Value = FALSE) -> Va
     getters = [stream.at for stream in streams if stream.at is not None and not stream.runs_code]
     if len(getters) < len(streams):
         run.unsupported("`zip` of a generator is not supported; make it a list first")
-    counts = [count for stream in streams if (count := stream.length()) is not None]
+
+    def lengths() -> list[Expr]:
+        return [count for stream in streams if (count := stream.length()) is not None]
+
+    def shortest() -> Expr | None:
+        return run.facts.tidy(reduce(minimum, now)) if (now := lengths()) else None
+
+    counts = lengths()
     if strict != FALSE and (
         len(counts) < len(streams) or not all(run.facts.sure(c.equals(counts[0])) for c in counts)
     ):
         run.unsupported("this strict `zip` is not shown to get equal lengths")
-    shortest = run.facts.tidy(reduce(minimum, counts)) if counts else None
     stream = iteration.indexed(run, lambda n: tuple(at(n) for at in getters), shortest)
     return new_iterator(run, stream)
 

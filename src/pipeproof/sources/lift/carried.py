@@ -10,7 +10,6 @@ from pipeproof.formulas.facts import Facts
 from pipeproof.formulas.recurrences import Forms
 from pipeproof.formulas.sequences import Item, Node, Repeat
 from pipeproof.sources.lift.values import (
-    Unfollowed,
     Value,
     leaves,
     mapped,
@@ -55,7 +54,7 @@ class Carried:
     """A variable with one of a few shapes, such as None, an int, or a list of two ints."""
 
     start: Value
-    lost: Unfollowed  # what it is once it has too many shapes
+    lost: Value  # what it is once it has too many shapes
     new_unknown: Callable[[], Expr]
     shapes: list[_Shape] = field(default_factory=list)
     tag: Expr = ZERO  # which shape it has

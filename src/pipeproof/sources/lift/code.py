@@ -41,6 +41,7 @@ _DEEPEST = 6
 @dataclass
 class Code:
     stand_ins: Mapping[int, tuple[str, Any]] = field(default_factory=dict)  # by the real one's id
+    sealed: frozenset[str] = frozenset()  # attributes that no object may be given
     used: dict[str, None] = field(default_factory=dict)
     sources: dict[str, bytes] = field(default_factory=dict)
 

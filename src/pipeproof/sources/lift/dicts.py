@@ -58,18 +58,23 @@ def _is_hashable(key: Value) -> bool:
     )
 
 
+def require_hashable(run: Run, key: Value) -> None:
+    for guard, way in plain_ways(key):
+        if not _is_hashable(way):
+            run.branch(guard, partial(run.cannot, way, "making a key of"), lambda: None)
+
+
 def _each_key(run: Run, key: Value, go: Callable[[Value], Value]) -> Value:
     """Splits a key that is one of several, such as a stage taken from a queue."""
 
     def settled(key: Value) -> Value:
-        if not _is_hashable(key):
-            run.cannot(key, "making a key of")
         choice = next((n for n in reversed(subterms(*_numbers(key))) if n.op == "if"), None)
         if choice is None:
             return go(key)
         yes, no = (partial(settled, substituted(key, {choice: arm})) for arm in choice.args[1:])
         return run.branch(choice.args[0], yes, no)
 
+    require_hashable(run, key)
     return run.each_way(one_of(list(plain_ways(key))), settled)
 
 

@@ -84,11 +84,10 @@ def _function(reference: str, _options: Mapping[str, str], chunks: Expr) -> Entr
 
 
 def _torch(schedule: str, options: Mapping[str, str], chunks: Expr) -> Entry | str:
-    from pipeproof.sources.frameworks.pytorch import _subject, _switches_of
+    from pipeproof.sources.frameworks.pytorch import configured
 
-    cls = _subject(schedule).cls
+    cls, switches, _ = configured(schedule, options)
     schedules = imported("torch", "torch.distributed.pipelining.schedules")
-    switches = read_switches(f"torch:{schedule}", options, _switches_of(cls))
     action = (schedules._Action,)
     if issubclass(cls, schedules.PipelineScheduleSingle):
         around = {
@@ -108,7 +107,8 @@ def _torch(schedule: str, options: Mapping[str, str], chunks: Expr) -> Entry | s
             runs_transfers=True,
             one_chunk=True,
         )
-    if runtime_digest(cls, schedules) not in KNOWN_RUNTIMES.values():
+    runtime = runtime_functions(cls, schedules)
+    if runtime_digest(runtime) not in KNOWN_RUNTIMES.values():
         return (
             "the code that places and runs this schedule's transfers is not that of torch "
             f"{' or '.join(KNOWN_RUNTIMES)}'s _PipelineScheduleRuntime, for which there is a lemma"
@@ -125,23 +125,29 @@ def _torch(schedule: str, options: Mapping[str, str], chunks: Expr) -> Entry | s
         action,
         given=(_BUILDER >= 0) & (_BUILDER < PP),
         placement="torch",
+        sealed=frozenset(f.__name__ for f in runtime if getattr(cls, f.__name__, None) is f),
     )
 
 
-def runtime_digest(cls: type, schedules: Any) -> str:
-    """Of the functions that are not lifted, and of all in their package that they name."""
-    package, sources = schedules.__package__, {}
+def runtime_functions(cls: type, schedules: Any) -> set[FunctionType]:
+    """Those that are not lifted, and all in their package that they name."""
+    package, functions = schedules.__package__, set()
     pending = [getattr(cls, name, None) for name in _RUNTIME]
     pending += [getattr(schedules, name, None) for name in _MAPPINGS]
     while pending:
         found = pending.pop()
-        if not isinstance(found, FunctionType) or found in sources:
+        if not isinstance(found, FunctionType) or found in functions:
             continue
         if found.__globals__.get("__package__") == package or is_users(found.__code__.co_filename):
-            sources[found] = inspect.getsource(found.__code__)
+            functions.add(found)
             for name in _names_in(found.__code__):
                 pending += [found.__globals__.get(name), getattr(cls, name, None)]
-    return hashlib.sha256("".join(sorted(sources.values())).encode()).hexdigest()[:32]
+    return functions
+
+
+def runtime_digest(functions: set[FunctionType]) -> str:
+    sources = sorted(inspect.getsource(function.__code__) for function in functions)
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:32]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -154,7 +160,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 def _paddle(schedule: str, options: Mapping[str, str], _chunks: Expr) -> Entry | str:
     from pipeproof.sources.frameworks import paddlepaddle as adapter
 
-    if schedule in adapter._CHUNKED or options.keys() - {"enable_send_recv_overlap"}:
+    if schedule in adapter.CHUNKED or options.keys() - {"enable_send_recv_overlap"}:
         return "Paddle's schedules are lifted only with one chunk, and with their default options"
     paddle = imported("paddle", "paddle")
     imported("paddle", "paddle.distributed.passes.pipeline_scheduler_pass")
@@ -169,7 +175,7 @@ def _paddle(schedule: str, options: Mapping[str, str], _chunks: Expr) -> Entry |
     switches = read_switches(f"paddle:{schedule}", options, {"enable_send_recv_overlap": False})
     contents = (
         {job: tuple(kind.name for kind in kinds) for job, kinds in table.items()}
-        for table in (adapter._WHOLE_JOBS, adapter._SEPARATE_JOBS)
+        for table in (adapter.WHOLE_JOBS, adapter.SEPARATE_JOBS)
     )
     stand_ins = {"core.Job": paddlepaddle.Job, "framework.get_flags": paddlepaddle.flags_as(flags)}
     return Entry(
@@ -188,17 +194,17 @@ def _megatron(schedule: str, options: Mapping[str, str], _chunks: Expr) -> Entry
     if schedule != "1f1b":
         return "of Megatron's schedules only the one without interleaving is lifted"
     torch = imported("torch", "torch")
-    package = adapter._package()[1]
-    schedules = package.module(adapter._SCHEDULES)
-    communicator = package.module(adapter._P2P).P2PCommunicator
-    switches = read_switches("megatron:1f1b", options, adapter._SWITCHES)
+    package = adapter.isolated_package()[1]
+    schedules = package.module(adapter.SCHEDULES)
+    communicator = package.module(adapter.P2P).P2PCommunicator
+    switches = read_switches("megatron:1f1b", options, adapter.SWITCHES)
     if any(switches.get(name) for name in ("overlap_p2p_comm", "overlap_p2p_comm_warmup_flush")):
         return "Megatron's schedule without interleaving is lifted only without overlap"
     with quietly():
-        config = package.module(adapter._CONFIG).ModelParallelConfig(
+        config = package.module(adapter.CONFIG).ModelParallelConfig(
             pipeline_model_parallel_size=2, pipeline_dtype=torch.float32, **switches
         )
-    fields = vars(config) | adapter._MODEL_FIELDS
+    fields = vars(config) | adapter.MODEL_FIELDS
     del fields["pipeline_model_parallel_size"]
     around = {
         "empty": megatron_core.empty,
@@ -223,9 +229,9 @@ def _megatron(schedule: str, options: Mapping[str, str], _chunks: Expr) -> Entry
 
 
 def _deepspeed(schedule: str, _options: Mapping[str, str], _chunks: Expr) -> Entry:
-    from pipeproof.sources.frameworks.deepspeed_pipe import _schedule_module
+    from pipeproof.sources.frameworks.deepspeed_pipe import schedule_module
 
-    cls = getattr(_schedule_module()[1], schedule)
+    cls = getattr(schedule_module()[1], schedule)
     arguments = (cls, PP, RANK, MICROBATCHES)
     return Entry(
         deepspeed_pipe.carry_out,

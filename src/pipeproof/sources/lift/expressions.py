@@ -8,6 +8,7 @@ from functools import partial
 
 from pipeproof.formulas.algebra import ZERO, normal
 from pipeproof.formulas.expr import FALSE, Expr
+from pipeproof.formulas.sequences import sites
 from pipeproof.sources.lift import (
     calls,
     dicts,
@@ -143,6 +144,8 @@ def _display(run: Run, node: ast.expr, scope: Scope) -> Value:
 def as_set(run: Run, items: Ref) -> Frozen:
     """It can be searched and compared, and no more."""
     nodes = Nodes(lists.view_of(run, items).nodes)
+    for site in sites(nodes.nodes):
+        dicts.require_hashable(run, site.value)
     return Frozen(set, ((NODES, nodes), (HEAD, ZERO), (TAIL, ZERO)))
 
 

@@ -29,12 +29,21 @@ def is_iterator(value: Value) -> bool:
     return isinstance(value, Ref) and value.cls is Stream
 
 
+def require_iterator(run: Run, value: Value, doing: str) -> None:
+    if not is_iterator(value):
+        run.cannot(value, doing)
+    if run.read(value, _STREAM).is_view:
+        run.fail("TypeError, since a view of a dict is no iterator")
+
+
 def indexed(
-    run: Run, at: Callable[[Expr], Value], count: Expr | None, code: bool = False
+    run: Run, at: Callable[[Expr], Value], length: Callable[[], Expr | None], code: bool = False
 ) -> Stream:
-    return Stream(
-        lambda consume: repeat(run, lambda n: consume(at(n)), count), at, lambda: count, code
-    )
+    def each(consume: Consumer) -> None:
+        repeat(run, lambda n: consume(at(n)), length())
+        length()  # which stops where the last turn has changed a list that is gone through
+
+    return Stream(each, at, length, code)
 
 
 def _of_view(run: Run, view: View, owner: Value) -> Stream:
@@ -56,7 +65,9 @@ def _of_view(run: Run, view: View, owner: Value) -> Stream:
         unchanged()
 
     return Stream(
-        each, lambda n: unchanged(lists.item_at(run, view, n)), partial(lists.length, run, view)
+        each,
+        lambda n: unchanged(lists.item_at(run, view, n)),
+        lambda: unchanged(lists.length(run, view)),
     )
 
 
@@ -65,7 +76,7 @@ def stream_of(run: Run, value: Value, *, backwards: bool = False) -> Stream:
     order: Callable[[View], View] = lists.backwards if backwards else lambda view: view
     if isinstance(value, Span):
         span = reversed_span(value) if backwards else value
-        return indexed(run, lambda n: normal(span.start + span.step * n), span.count)
+        return indexed(run, lambda n: normal(span.start + span.step * n), lambda: span.count)
     if (items := tuple(value) if isinstance(value, str) else as_tuple(value)) is not None:
         return _of_view(run, order(View.of(items)), None)
     if lists.is_list(value):
@@ -76,7 +87,8 @@ def stream_of(run: Run, value: Value, *, backwards: bool = False) -> Stream:
         return _rest_of(run, value)
     if (method := objects.special(run, value, "__iter__")) and not backwards:
         iterator = calls.call(run, method, [], {})
-        return _rest_of(run, iterator) if is_iterator(iterator) else run.cannot(value, "iterating")
+        require_iterator(run, iterator, "iterating over")
+        return _rest_of(run, iterator)
     return run.cannot(value, "iterating over")
 
 
@@ -85,21 +97,29 @@ def reversed_span(span: Span) -> Span:
 
 
 def _rest_of(run: Run, iterator: Ref) -> Stream:
-    stream: Stream = run.read(iterator, _STREAM)
+    stream: Stream = replace(run.read(iterator, _STREAM), is_view=False)
     position = run.read(iterator, _POSITION)
     if not isinstance(position, Expr):
         run.cannot(_USED)
     run.write(iterator, _POSITION, _USED)
     if stream.at is None or position == ZERO:
         return stream
-    at, count = stream.at, stream.length()
-    left = None if count is None else normal(count - position)
+    at = stream.at
+
+    def left() -> Expr | None:
+        return None if (count := stream.length()) is None else normal(count - position)
+
     return indexed(run, lambda n: at(normal(position + n)), left, stream.runs_code)
 
 
+def iterator_of(run: Run, value: Value) -> Value:
+    if is_iterator(value) and not run.read(value, _STREAM).is_view:
+        return value
+    return new_iterator(run, stream_of(run, value))
+
+
 def next_item(run: Run, iterator: Value, at_end: Callable[[], Value]) -> Value:
-    if not is_iterator(iterator):
-        run.cannot(iterator, "`next` of")
+    require_iterator(run, iterator, "`next` of")
     stream, position = run.read(iterator, _STREAM), run.read(iterator, _POSITION)
     if stream.at is None:
         run.unsupported("`next` of a generator is not supported; use a `for` loop, or a counter")

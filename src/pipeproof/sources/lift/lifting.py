@@ -22,7 +22,7 @@ from pipeproof.sources.schedule_cells import OVERLAP
 
 BATCH = "BATCH"  # as in (0SEND_F1;0RECV_B0)BATCH, which only the stand-ins write
 
-_NUMBER = "(-?[0-9]+|<[0-9]+>)"
+_NUMBER = "(-[1-9][0-9]*|[0-9]+|<[0-9]+>)"
 _ACTION = re.compile(f"{_NUMBER}([A-Z_]+){_NUMBER}?")
 _GROUP = re.compile(rf"\(([^()]*)\)\s*({OVERLAP}|{BATCH})")
 
@@ -40,12 +40,13 @@ class Entry:
     runs_transfers: bool = False  # the code calls them, and so may wait for its sends
     placement: str | None = None
     one_chunk: bool = False
+    sealed: frozenset[str] = frozenset()  # methods that are taken on trust, and not lifted
 
 
 def lift(entry: Entry, sizes: Expr, deadline: Deadline) -> Families:
     """Exact for the sizes at which the condition holds. Raises Undecided when time is up."""
     known = (PP >= 1) & (MICROBATCHES >= 1) & (CHUNKS >= 1) & (RANK >= 0) & (RANK < PP)
-    code, oracle = Code(entry.stand_ins), Oracle(deadline)
+    code, oracle = Code(entry.stand_ins, entry.sealed), Oracle(deadline)
     run = Run(oracle, all_of([known, sizes, entry.given]), code, lambda v: _holds_action(v, entry))
     order: tuple[Node, ...] = ()
     try:

@@ -24,6 +24,7 @@ from pipeproof.sources.lift.values import (
     Nodes,
     Unfollowed,
     Value,
+    is_bound,
     leaves,
     merged,
     substituted,
@@ -47,6 +48,10 @@ def repeat(run: Run, body: Body, count: Expr | None) -> None:
             body(number(turn))
     elif count is None or run.facts.possible(count > 0):
         _Loop(run, body, None if count is None else run.facts.tidy(maximum(count, 0))).summarise()
+
+
+def _name(location: Location) -> str:
+    return f"`{location[1]}`" if isinstance(location[1], str) else "an entry of a list or dict"
 
 
 @dataclass(frozen=True)
@@ -179,13 +184,19 @@ class _Loop:
         return turn
 
     def _unknown(self, location: Location) -> Expr:
-        name = f"`{location[1]}`" if isinstance(location[1], str) else "a counter in a list or dict"
         self.run.place = self.place
         why = (
-            f"no formula is found for what this loop does to {name}; let it move by constant "
-            "steps, under conditions that change only a few times"
+            f"no formula is found for what this loop does to {_name(location)}; let it move by "
+            "constant steps, under conditions that change only a few times"
         )
         return self.run.unknown(why, self.turn)
+
+    def _unfollowed(self, location: Location, why: str, *turn: Expr) -> Value:
+        """Unless it was set before the loop, whether it is set is not known either."""
+        if self.outside.sure(is_bound(self._initial(location)[0])):
+            return Unfollowed(why)
+        self.run.place = self.place
+        return merged(normal(self.run.unknown(why, *turn) > 0), Unfollowed(why), UNBOUND)
 
     def _widen(self, turn: _Turn, facts: Facts) -> bool:
         """Whether the turn hands on more than was thought."""
@@ -194,9 +205,11 @@ class _Loop:
             # A new key of a dict may be equal to one that was looked up under another formula.
             is_read = location in turn.reads or isinstance(location[1], Key)
             if is_read and location not in self.carried:
-                lost = Unfollowed(
-                    f"the loop at {self.place} builds `{location[1]}` anew in each turn, from its "
-                    "old value; change one list in place, with append, extend or pop"
+                lost = self._unfollowed(
+                    location,
+                    f"the loop at {self.place} builds {_name(location)} anew in each turn, "
+                    "from its old value; change one list in place, with append, extend or pop",
+                    self.turn,
                 )
                 start = self._initial(location)[0]
                 self.carried[location] = Carried(start, lost, partial(self._unknown, location))
@@ -320,9 +333,10 @@ class _Loop:
                 old, written = self._initial(location)
                 last = substituted(value, {self.turn: turns - 1})
                 if location not in turn.certain:
-                    last = Unfollowed(
-                        f"only some turns of the loop at {self.place} set `{location[1]}`; "
-                        "set it in every turn, or compute it after the loop"
+                    last = self._unfollowed(
+                        location,
+                        f"only some turns of the loop at {self.place} set {_name(location)}; "
+                        "set it in every turn, or compute it after the loop",
                     )
                 run.state.store[location] = merged(run.facts.tidy(turns > 0), last, old), written
 

@@ -45,14 +45,14 @@ def _set_default(run: Run, table: Value, key: Value, default: Value = None, /) -
     return dicts.look_up(run, table, key, lambda value: value, missing)
 
 
-def _pop_entry(run: Run, table: Value, key: Value, /, *default: Value) -> Value:
+def _pop_entry(run: Run, table: Value, key: Value, default: Value = UNBOUND, /) -> Value:
     """Only as `kwargs.pop(name)` is used."""
     names = dicts.keys_of(run, table).plain
     in_a_loop = any(watch.since > run.changeable(table).born for watch in run.watches)
     if in_a_loop or names is None or not all(isinstance(name, str) for name in (key, *names)):
         run.unsupported("taking entries out of this dict is not supported; use a list as a queue")
     if key not in names:
-        return default[0] if default else run.fail("KeyError")
+        return run.fail("KeyError") if default is UNBOUND else default
     value = run.read(table, Key(key))
     run.write(table, Key(key), UNBOUND)
     run.write(table, NODES, Nodes(lists.View.of(name for name in names if name != key).nodes))
@@ -66,7 +66,7 @@ def _entries(run: Run, table: Value, /, *, pairs: bool) -> Value:
         value = operators.item_of(run, table, key)
         return (key, value) if pairs else value
 
-    return builtins.mapping(run, table, entry)
+    return builtins.mapping(run, table, entry, is_view=True)
 
 
 def _join(run: Run, between: Value, items: Value, /) -> Value:
@@ -95,7 +95,7 @@ _METHODS: dict[tuple[type | None, str], builtins.Native] = {
     (dict, "get"): _get,
     (dict, "setdefault"): _set_default,
     (dict, "pop"): _pop_entry,
-    (dict, "keys"): lambda run, table, /: builtins.mapping(run, table, lambda key: key),
+    (dict, "keys"): lambda run, table, /: builtins.mapping(run, table, lambda key: key, True),
     (dict, "values"): lambda run, table, /: _entries(run, table, pairs=False),
     (dict, "items"): lambda run, table, /: _entries(run, table, pairs=True),
     (str, "join"): _join,

@@ -15,6 +15,7 @@ from typing import Any
 from pipeproof.sources.lift import calls
 from pipeproof.sources.lift.code import is_named_tuple, type_of
 from pipeproof.sources.lift.paths import Run
+from pipeproof.sources.lift.scopes import Stream
 from pipeproof.sources.lift.stand_ins.wire import nothing
 from pipeproof.sources.lift.values import (
     UNBOUND,
@@ -29,7 +30,7 @@ from pipeproof.sources.lift.values import (
 
 _ABSENT = object()
 _HOOKS = ("__getattr__", "__getattribute__", "__setattr__", "__new__", "__del__")
-_WITH_METHODS = (list, deque, dict, defaultdict, str, set, tuple)
+_WITH_METHODS = (list, deque, dict, defaultdict, str, tuple)
 _LOGGING = ("debug", "info", "warning", "error", "critical", "log")
 
 
@@ -47,7 +48,7 @@ def is_plain_class(cls: type | None) -> bool:
     """Whether its instances get and set attributes in the ordinary way."""
     if cls is SimpleNamespace or (cls is not None and is_named_tuple(cls)):
         return _in_classes(cls.__mro__, "__getattr__") is _ABSENT
-    if cls is None or cls is object or type(cls) not in (type, ABCMeta):
+    if cls is None or cls in (object, Stream) or type(cls) not in (type, ABCMeta):
         return False
     is_frozen = dataclasses.is_dataclass(cls) and vars(cls).get("__dataclass_params__") is not None
     hooks = [
@@ -95,7 +96,7 @@ def _attribute(run: Run, owner: Value, name: str, absent: Callable[[], Value]) -
     if isinstance(real, ModuleType) and name in vars(real):
         return run.code.value_of(vars(real)[name])
     if isinstance(real, logging.Logger) and name in _LOGGING:
-        return Live(print)
+        return Live(nothing)
     if cls is nullcontext and name in ("__enter__", "__exit__"):
         return Live(nothing)
     if isinstance(real, Enum) and name in ("name", "value") and name not in vars(type(real)):
@@ -166,6 +167,8 @@ def set_attribute(run: Run, owner: Value, name: str, value: Value) -> None:
             run.changeable(owner)
         if cls is None or not is_plain_class(cls) or name.startswith("__"):
             run.cannot(owner, f"setting `{name}` of")
+        if name in run.code.sealed:
+            run.unsupported(f"this replaces the runtime's `{name}`, which a proof takes on trust")
         found = _in_classes(cls.__mro__, name)
         if type(found) is property:
             calls.call(run, run.code.value_of(found.fset), [owner, value], {})
@@ -232,5 +235,7 @@ def _fill_dataclass(run: Run, made: Ref, given: Mapping[str, Value]) -> None:
         else:
             value = run.code.value_of(field.default)
         run.write(made, field.name, value)
-    if finish := special(run, made, "__post_init__"):
+    # A subclass that is not itself a dataclass may have one that nothing calls.
+    if "__post_init__" in _in_classes(made.cls.__mro__, "__init__").__code__.co_names:
+        finish = attribute(run, made, "__post_init__")
         calls.call(run, finish, [], {})

@@ -176,6 +176,8 @@ def _contained(run: Run, item: Value, among: Value) -> Expr:
         if isinstance(among, Span) and among.step.op == "number":
             steps, rest = divided(run, normal(whole(run, item) - among.start), among.step)
             return normal(rest.equals(0) & (steps >= 0) & (steps < among.count))
+        if type_of(among) is set:
+            dicts.require_hashable(run, item)
         if (items := as_tuple(among)) is not None:
             view = View.of(items)
         elif lists.is_list(among) or type_of(among) is set:

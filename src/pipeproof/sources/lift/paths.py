@@ -21,6 +21,7 @@ from pipeproof.sources.lift.values import (
     Ref,
     Unfollowed,
     Value,
+    is_bound,
     merged,
     one_of,
     substituted,
@@ -120,7 +121,11 @@ class Run:
 
     def read(self, owner: Ref | Frozen, name: Value) -> Value:
         if isinstance(owner, Frozen):
-            return self.narrowed(dict(owner.fields).get(name, UNBOUND))
+            # Two keys of a dict can come to one formula, and at most one of them has a value.
+            found = UNBOUND
+            for value in (value for own, value in owner.fields if own == name):
+                found = value if found is UNBOUND else merged(is_bound(value), value, found)
+            return self.narrowed(found)
         return self.narrowed(self.stored(owner, name))
 
     def stored(self, owner: Ref, name: Value) -> Value:

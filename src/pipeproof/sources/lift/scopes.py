@@ -43,3 +43,4 @@ class Stream:
     length: Callable[[], Expr | None] = lambda: None  # with `at`, None means that it never ends
     runs_code: bool = False  # getting an item may have effects
     born: int = -1
+    is_view: bool = False  # of a dict: it can be iterated, but is no iterator

@@ -92,6 +92,10 @@ def _execute(run: Run, node: ast.stmt, scope: Scope) -> None:
             _block(run, body, scope)
         case ast.Try(body, _, otherwise, []):
             # No exception is ever taken for caught, so the handlers count only if none can occur.
+            parts = (part for statement in body for part in ast.walk(statement))
+            if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in parts):
+                # A generator that is left early gets an exception there.
+                run.unsupported("`yield` inside `try` is not supported; put it after the `try`")
             run.handlers += 1
             try:
                 _block(run, body, scope)

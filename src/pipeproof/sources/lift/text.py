@@ -7,7 +7,7 @@ from string import Formatter
 
 from pipeproof.formulas.expr import Expr
 from pipeproof.sources.lift import calls, objects
-from pipeproof.sources.lift.code import type_of
+from pipeproof.sources.lift.code import FLOATS, type_of
 from pipeproof.sources.lift.paths import Run
 from pipeproof.sources.lift.values import Choice, Live, Text, Unfollowed, Value
 
@@ -46,6 +46,8 @@ def as_text(run: Run, value: Value, spec: Value = "", conversion: str = "") -> V
     if kind is int and (spec == "" or (spec == "d" and not conversion)):
         return str(value.value) if value.op == "number" else Text(("", value, ""))
     if spec != "":
+        if not _takes(str if conversion else float if value is FLOATS else kind, spec):
+            run.cannot(value, "formatting")
         return _UNKNOWN
     if is_text(value) and conversion in ("", "s"):
         return value
@@ -62,6 +64,17 @@ def as_text(run: Run, value: Value, spec: Value = "", conversion: str = "") -> V
         if method := objects.special(run, value, name):
             return calls.call(run, method, [""] * (name == "__format__"), {})
     return value if isinstance(value, Unfollowed) else _UNKNOWN
+
+
+def _takes(kind: type | None, spec: Value) -> bool:
+    """Whether no value of this type raises an exception for the format."""
+    if kind not in (int, bool, float, str) or not isinstance(spec, str) or spec.endswith("c"):
+        return False
+    try:
+        format(kind(), spec)
+    except ValueError:
+        return False
+    return True
 
 
 def formatted(run: Run, template: str, args: list[Value], named: Mapping[str, Value]) -> Value:

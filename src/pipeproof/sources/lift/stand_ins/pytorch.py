@@ -146,6 +146,8 @@ def several_stages(
         raise NotFollowedError("the runtime is given transfers or functions of the schedule's own")
     if schedule._n_microbatches != microbatches or schedule._num_stages != pp * chunks:
         raise NotFollowedError("the schedule changes its number of micro-batches or of stages")
+    if schedule.rank != builder or not schedule._has_backward:
+        raise NotFollowedError("the schedule changes its rank, or leaves out its backward passes")
     return lowered.cells
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
-from pipeproof.formulas.deadline import Undecided
+from pipeproof.core.errors import Undecided
 from tests.lifting import is_followed, lifted, require_same, written
 from tests.random_sources import programs
 

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Size
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.formulas.expr import TRUE, all_of, build, call, evaluate, number, variable, where
 from pipeproof.formulas.formula import formula_text, parse_formula
 from pipeproof.formulas.model import MICROBATCHES, PP, RANK, Rule

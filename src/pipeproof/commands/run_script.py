@@ -10,7 +10,7 @@ import torch
 
 from pipeproof.commands.check import check
 from pipeproof.core.coverage import not_checked
-from pipeproof.core.errors import InputError, quoted, unknown_name
+from pipeproof.core.errors import InputError, Undecided, quoted, unknown_name
 from pipeproof.core.findings import Basis, Place, Verdict
 from pipeproof.core.running import DEFAULT_SECONDS
 from pipeproof.core.settings import Settings
@@ -18,7 +18,7 @@ from pipeproof.run.engine.execution import WorkerError
 from pipeproof.run.engine.pool import under_torchrun
 from pipeproof.run.observe.observer import Observer
 from pipeproof.run.result import SubjectRun
-from pipeproof.run.script.comparison import Launcher, Numbers, Undecided, compare, notebook_in
+from pipeproof.run.script.comparison import Launcher, Numbers, compare, notebook_in
 from pipeproof.run.script.nodes import Launch, on_all_nodes
 from pipeproof.run.script.real import RealLaunch
 from pipeproof.run.training import Baseline, Training

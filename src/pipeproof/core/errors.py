@@ -29,6 +29,10 @@ class Refused(Exception):
         return self.fault.message
 
 
+class Undecided(Exception):
+    """Why there is no answer, as the end of a sentence. The verdict is `unknown`."""
+
+
 class Unconfirmed(Exception):
     """A second check rejected pipeproof's own answer. The verdict is `unknown`."""
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import z3
 
+from pipeproof.core.errors import Undecided
+
 
 @dataclass(frozen=True)
 class Deadline:
@@ -25,10 +27,6 @@ class Deadline:
     def require_time(self) -> None:
         if not self.left:
             raise Undecided("the time limit was reached")
-
-
-class Undecided(Exception):
-    """The solver ran out of time, or gave up."""
 
 
 def is_satisfiable(solver: z3.Solver | z3.Optimize, deadline: Deadline) -> bool:

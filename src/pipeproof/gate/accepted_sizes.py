@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from pipeproof.commands.points import Change
-from pipeproof.core.errors import InputError
+from pipeproof.core.errors import InputError, Undecided
 from pipeproof.core.findings import Size
 from pipeproof.core.limits import SOLVER_SECONDS
 from pipeproof.formulas.expr import Expr, all_of, evaluate, substitute
@@ -33,7 +33,7 @@ def peak_text(proved: str, chunks: int | None) -> str:
 
 def samples(rules: Sequence[Rule], outline: Outline, question: Question) -> Iterator[Size]:
     """Sizes to try in turn. A proof has no figures, so the first that is accepted lends its own."""
-    from pipeproof.formulas.deadline import Deadline, Undecided
+    from pipeproof.formulas.deadline import Deadline
     from pipeproof.prove.sizes import Sizes
     from pipeproof.prove.solver import Solver
 
@@ -56,7 +56,6 @@ def change_of_rules(old: Sequence[str], new: Sequence[str]) -> Change | None:
     """A proof for all sizes says less once fewer are accepted."""
     if set(old) == set(new):
         return None
-    from pipeproof.formulas.deadline import Undecided
 
     try:
         lost = _first_exception(old, all_of(map(_condition, new)))
@@ -73,7 +72,6 @@ def change_of_peak(old: str, new: str | None, rules: Sequence[str]) -> Change | 
         return None
     if new is None:
         return Change("worse", f"its peak was proved to be {old}, and no longer has a formula")
-    from pipeproof.formulas.deadline import Undecided
 
     try:
         was, now = parse_formula(old).expr, parse_formula(new).expr

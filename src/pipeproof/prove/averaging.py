@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import z3
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Fault
 from pipeproof.core.theorem import Theorem
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.prove.arithmetic import example_of, undecided
 
 Reduction = Callable[[Sequence[Any], Any], Any]  # of the gradients and the number of ranks

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pipeproof.core.errors import InputError, Refused
+from pipeproof.core.errors import InputError, Refused, Undecided
 from pipeproof.core.findings import Basis, Fault, Size
 from pipeproof.core.limits import SOLVER_SECONDS
 from pipeproof.core.settings import Settings
 from pipeproof.core.theorem import Theorem
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.formulas.model import Model
 from pipeproof.prove.certificate import Certificate
 from pipeproof.prove.deadlock import DeadlockJudge

@@ -5,10 +5,11 @@ from functools import cached_property
 from itertools import chain
 
 from pipeproof.check.schedule import faults_of
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Fault, Size
 from pipeproof.core.machines import machine_named
 from pipeproof.core.settings import Settings
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.formulas.model import Model
 from pipeproof.lower.lowering import lower
 from pipeproof.prove.certificate import Certificate

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from pipeproof.core.errors import InputError, Refused, Unconfirmed
+from pipeproof.core.errors import InputError, Refused, Unconfirmed, Undecided
 from pipeproof.core.findings import Fault, Place, Size
 from pipeproof.core.limits import require_size_within_limits
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.formulas.model import Rule
 from pipeproof.prove.sizes import Sizes
 from pipeproof.prove.solver import NONE_ACCEPTED, Query, Solver

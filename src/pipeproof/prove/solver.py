@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import z3
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Size
 from pipeproof.core.limits import MAX_RANKS
-from pipeproof.formulas.deadline import Deadline, Undecided, is_satisfiable
+from pipeproof.formulas.deadline import Deadline, is_satisfiable
 from pipeproof.formulas.encoding import TooLarge, encode
 from pipeproof.formulas.expr import (
     FALSE,

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import z3
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Size
-from pipeproof.formulas.deadline import Deadline, Undecided, is_satisfiable
+from pipeproof.formulas.deadline import Deadline, is_satisfiable
 from pipeproof.formulas.expr import (
     DIVISIONS,
     TRUE,

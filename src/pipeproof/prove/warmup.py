@@ -7,11 +7,12 @@ each rank to the next W neither grows nor falls by more than the transfers allow
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Basis
 from pipeproof.core.machines import COMMS_STYLES, MACHINES, Machine
 from pipeproof.core.settings import Settings
 from pipeproof.core.theorem import Theorem
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.formulas.expr import (
     FALSE,
     TRUE,

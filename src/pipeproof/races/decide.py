@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pipeproof.check.graph import Graph, build_graph
 from pipeproof.check.listed import faults_in
-from pipeproof.core.errors import Unconfirmed
+from pipeproof.core.errors import Unconfirmed, Undecided
 from pipeproof.core.limits import SOLVER_SECONDS
 from pipeproof.core.program import Program
 from pipeproof.formulas.deadline import Deadline
@@ -15,7 +15,6 @@ from pipeproof.races.graph import RankGraph, rank_graphs, too_large_for_ancestor
 from pipeproof.races.launches import Launch, draw_launch, listed_launch
 from pipeproof.races.pockets import pockets_of, refined
 from pipeproof.races.result import Decision
-from pipeproof.races.smt import GaveUp
 from pipeproof.races.swaps import swapped_orders, unordered_pair
 from pipeproof.races.witness import witness
 
@@ -41,7 +40,7 @@ def decide(
             if program.order == "listed"
             else _search(program, Deadline.after(seconds))
         )
-    except (GaveUp, Unconfirmed) as reason:
+    except (Undecided, Unconfirmed) as reason:
         return Decision("unknown", notes=(f"No fault was found, and none ruled out: {reason}.",))
 
 
@@ -96,7 +95,7 @@ def _sample(program: Program, graphs: Sequence[RankGraph]) -> Decision | None:
 def _only_sample(program: Program, graphs: Sequence[RankGraph]) -> Decision:
     if found := _sample(program, graphs):
         return found
-    raise GaveUp(
+    raise Undecided(
         f"the ranks follow no common order, and are too long for more than {RANDOM_LAUNCHES} "
         "random launches"
     )

@@ -7,6 +7,7 @@ from itertools import pairwise
 import z3
 
 from pipeproof.check.result import VariableMemory
+from pipeproof.core.errors import Undecided
 from pipeproof.core.limits import SOLVER_SECONDS
 from pipeproof.core.program import Program
 from pipeproof.formulas.deadline import Deadline
@@ -15,7 +16,7 @@ from pipeproof.races.exact import Window, launch_in, require_one_by_one
 from pipeproof.races.graph import RankGraph, rank_graphs
 from pipeproof.races.launches import Launch, launch_by, listed_launch
 from pipeproof.races.lifetimes import Lifetimes, State, certain_waits, cut_bound, lifetimes_of
-from pipeproof.races.smt import GaveUp, Query, all_of, at_most_one, count, no, values_of
+from pipeproof.races.smt import Query, all_of, at_most_one, count, no, values_of
 
 MAX_EXACT_OPERATIONS = 600  # on all ranks together
 MAX_SECONDS = 30.0
@@ -91,7 +92,7 @@ def _solved(
     optimizer.from_string("\n".join([query.text(), *wishes]))
     try:
         values = values_of(optimizer, deadline)
-    except GaveUp:
+    except Undecided:
         return None
     assert values is not None, "the state before any operation always satisfies the query"
     states = [

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 
 import z3
 
-from pipeproof.formulas.deadline import Deadline, Undecided, is_satisfiable
+from pipeproof.core.errors import Undecided
+from pipeproof.formulas.deadline import Deadline, is_satisfiable
 
-
-class GaveUp(Exception):
-    """The solver reached its time limit, or the program is beyond what it is asked."""
+GaveUp = Undecided  # its earlier name, which programs may import
 
 
 class Query:
@@ -47,7 +46,7 @@ class Query:
         return "\n".join([*names, *self._facts])
 
     def solve(self, deadline: Deadline) -> dict[str, int] | None:
-        """Values that satisfy the query, or None if there are none. Raises GaveUp."""
+        """Values that satisfy the query, or None if there are none. Raises Undecided."""
         solver = z3.SimpleSolver()
         solver.from_string(self.text())
         return values_of(solver, deadline)
@@ -59,7 +58,7 @@ def values_of(solver: z3.Solver | z3.Optimize, deadline: Deadline) -> dict[str, 
             return None
     except Undecided:
         cause = f"z3 gave no answer within {deadline.seconds:g} s; raise --solver-seconds"
-        raise GaveUp(cause) from None
+        raise Undecided(cause) from None
     model = solver.model()
     return Counter({name.name(): _as_int(model[name]) for name in model.decls()})
 

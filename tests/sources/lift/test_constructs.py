@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from pipeproof.formulas.deadline import Undecided
+from pipeproof.core.errors import Undecided
 from tests.lifting import is_followed, lifted, require_same, written
 from tests.operations import require_python_agrees
 from tests.random_sources import programs

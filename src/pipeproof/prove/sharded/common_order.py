@@ -6,8 +6,9 @@ from itertools import product
 
 import z3
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.theorem import Theorem
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.prove.arithmetic import undecided
 from pipeproof.prove.sharded.verdicts import ALL_SIZES, is_possible
 

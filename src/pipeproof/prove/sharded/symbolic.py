@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import z3
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.op_lists import PaddleOp
 from pipeproof.core.passes import Match, Pass, Prior, Rule
 from pipeproof.core.step import Family, Step, Var
-from pipeproof.formulas.deadline import Undecided
 
 Term: TypeAlias = z3.BoolRef
 

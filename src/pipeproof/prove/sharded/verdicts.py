@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import z3
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Fault
 from pipeproof.core.theorem import Theorem
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.prove.arithmetic import example_of, undecided
 
 ALL_SIZES = "all sizes"

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pipeproof.check.activations import peak_activations
 from pipeproof.check.schedule import faults_of
 from pipeproof.core.actions import TRANSFERS
-from pipeproof.core.errors import InputError, WorkerError
+from pipeproof.core.errors import InputError, Undecided, WorkerError
 from pipeproof.core.findings import Fault, Place
 from pipeproof.core.machines import machine_named
 from pipeproof.core.settings import Settings
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.formulas.expr import TRUE, Expr, defined
 from pipeproof.formulas.families import Families, Stop
 from pipeproof.formulas.model import CHUNKS

@@ -8,10 +8,10 @@ from itertools import chain, islice
 
 from pipeproof.core.actions import COMPUTE
 from pipeproof.core.columns import where
-from pipeproof.core.errors import InputError, Refused, Unconfirmed, WorkerError
+from pipeproof.core.errors import InputError, Refused, Unconfirmed, Undecided, WorkerError
 from pipeproof.core.findings import Fault, Size
 from pipeproof.core.settings import Settings
-from pipeproof.formulas.deadline import Deadline, Undecided
+from pipeproof.formulas.deadline import Deadline
 from pipeproof.formulas.expr import FALSE
 from pipeproof.formulas.obligation import Obligation
 from pipeproof.lower.lowered import Lowered

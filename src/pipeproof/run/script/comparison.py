@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from pipeproof.core.errors import Undecided
 from pipeproof.core.findings import Fault
 from pipeproof.run.compare.diagnosis import diagnose
 from pipeproof.run.compare.evidence import (
@@ -33,10 +34,6 @@ from pipeproof.run.script import wording
 from pipeproof.run.script.doubts import Doubts
 from pipeproof.run.script.noise import allowed_in, measured
 from pipeproof.run.script.steps import Step, Which, step_of, write_leads
-
-
-class Undecided(Exception):
-    """Why nothing more can be compared, as the end of a sentence."""
 
 
 @dataclass(frozen=True)

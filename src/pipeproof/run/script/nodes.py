@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from pipeproof.core.errors import Undecided
 from pipeproof.run.engine.pool import open_pool
 from pipeproof.run.engine.rank import Rank
 from pipeproof.run.observe.notes import Notebook
 from pipeproof.run.observe.observer import Observer
-from pipeproof.run.script.comparison import Undecided, notebook_in
+from pipeproof.run.script.comparison import notebook_in
 from pipeproof.run.script.real import RealLaunch, States, free_port
 
 Result = TypeVar("Result")

@@ -16,8 +16,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeproof.core.errors import Undecided
 from pipeproof.run.observe.observer import Observer
-from pipeproof.run.script.comparison import Undecided
 from pipeproof.sources.recorder.job import Command
 
 Environment = Mapping[str, str]

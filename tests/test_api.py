@@ -14,9 +14,16 @@ SMALL = {"pp": 2, "microbatches": 4}
 
 def test_the_examples_in_the_docs():
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)
-    assert len(examples) == 2
+    assert len(examples) == 4
     for example in examples:
         exec(example, {})
+
+
+def test_the_hand_written_loop_of_the_docs_hangs_until_it_has_two_groups():
+    step = f"record:{ROOT}/examples/hand_written_loop.py:step"
+    [hang] = api.check(step, pp=2, microbatches=2).faults
+    assert (hang.kind, [line.place.line for line in hang.steps]) == ("deadlock", [26, 21, 36, 32])
+    assert api.check(step, pp=2, microbatches=2, options={"two_groups": "true"}).verdict == "ok"
 
 
 def test_a_path_is_a_subject_and_a_result_is_data():

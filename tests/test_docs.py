@@ -2,6 +2,7 @@
 
 In a `console` block, a line after `$ ` is a command, which must exit with 0 unless it ends in
 `# exit N`. The other lines must appear in its output, in order; `...` stands for anything.
+An `sh` block shows no output, and is not run: only its commands' flags are checked.
 """
 
 import os
@@ -12,6 +13,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from pipeproof.cli.main import build_app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -76,3 +79,31 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_flags_that_pages_give_to_commands_exist():
+    commands = build_app([]).commands
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    calls = re.findall(rf"pipeproof ({'|'.join(commands)})\b([^`#&\n]*)", text)
+    assert len(calls) > 40
+    for name, rest in calls:
+        known = {flag for p in commands[name].params for flag in (*p.opts, *p.secondary_opts)}
+        own = re.sub("'.*?'", "", rest).partition(" -- ")[0]
+        assert set(re.findall(r"(?<= )--?[a-z][a-z-]*", own)) <= known, name + rest
+
+
+def test_the_files_that_pages_name_exist():
+    package = ROOT / "src/pipeproof"
+    folders = {path.name for path in package.iterdir()} | {"examples", "models", "conformance"}
+    text = "\n".join(page.read_text() for page in PAGES)
+    named = re.findall(r"(?<=[` :])(\w+)/([\w/-]*(?:\.py|\.json)?)(?=[` :\n])", text)
+    paths = {f"{folder}/{rest}" for folder, rest in named if folder in folders}
+    assert {"check/certificate.py", "examples/tasks/reverser.py"} <= paths
+    assert [path for path in paths if not any((at / path).exists() for at in (ROOT, package))] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [ROOT / "action.yml", *ROOT.glob("src/**/*.py"), *ROOT.glob("specs/*.toml")]
+    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []

@@ -9,7 +9,7 @@ from operator import index
 from torch import Tensor
 
 from pipeproof.core.actions import COMPUTE, Action, Kind
-from pipeproof.core.errors import InputError, unknown_name
+from pipeproof.core.errors import InputError, Refused, unknown_name
 from pipeproof.core.findings import Size
 from pipeproof.core.limits import MAX_MICROBATCHES, MAX_STAGES, require_size_within_limits
 from pipeproof.core.machines import machine_named
@@ -17,7 +17,7 @@ from pipeproof.core.program import Program
 from pipeproof.sources.recorder.functions import record_step
 from pipeproof.sources.recorder.marks import mark_compute, mark_label
 
-__all__ = ["compute", "label", "record"]
+__all__ = ["Refused", "compute", "label", "record"]
 
 _KINDS = {kind.name: kind for kind in COMPUTE}
 

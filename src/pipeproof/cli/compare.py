@@ -30,7 +30,7 @@ def command(
     """Rank schedules, micro-batches and chunks by time for each sample, and by memory.
 
     With --model, each stage's bytes and time are measured from shapes alone. Otherwise give them
-    for one rank's share of the model: one value, or pp values.
+    for one rank's share of the network: one value, or pp values.
     """
     ranges: dict[str, Any] = {
         name: parse_range(text, f"--{name}")

@@ -40,7 +40,7 @@ class Modes:
     recompute: Annotated[bool, _counted("Keep only a stage's inputs; redo its forward later.")] = (
         False
     )
-    lazy_init: Annotated[bool, _mode("Each rank builds only its own part of the model.")] = False
+    lazy_init: Annotated[bool, _mode("Each rank builds only its part of the network.")] = False
 
     def __post_init__(self) -> None:
         for flag, degree in (("--dp", self.dp), ("--tp", self.tp)):

@@ -75,7 +75,7 @@ class Settings:
     memory_limit: Annotated[
         int | None,
         Flag(
-            "The most bytes of tensors that a rank may hold, such as 80GiB.",
+            "The most bytes of tensors that a rank of a script or step may hold, as 80GiB.",
             "check diff",
             read=parse_bytes,
             in_spec=int | str,

@@ -20,10 +20,10 @@ class Training:
     steps: Annotated[int, Flag("Optimizer steps.")] = 3
     seed: Annotated[int, Flag("Of weights, samples, masks and launch orders.")] = 0
     dropout: Annotated[
-        float | None, Flag("Replaces the model's own; the built-in GPT has 0.1.")
+        float | None, Flag("Replaces the network's own; the built-in GPT has 0.1.")
     ] = None
     model: Annotated[
-        str | None, Flag("Your task, as package.module:factory or file.py:factory.")
+        str | None, Flag("Your network and data: a task, as module:factory or file.py:factory.")
     ] = None
     split: Annotated[
         tuple[str, ...],

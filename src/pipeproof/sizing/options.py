@@ -23,11 +23,11 @@ class Sizing:
     ] = None
     layers: Annotated[
         int | None,
-        Flag("Of the whole model, so that stages get whole layers. --model has its own."),
+        Flag("Of the whole network, so that stages get whole layers. --model has its own."),
     ] = None
     model: Annotated[
         str | None,
-        Flag("Measure this model: a Hugging Face config.json, or a task as file.py:factory."),
+        Flag("Measure this network: a Hugging Face config.json, or a task as file.py:factory."),
     ] = None
     split: Annotated[
         tuple[str, ...],

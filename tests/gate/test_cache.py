@@ -1,6 +1,7 @@
 """A stale cache must never produce a pass."""
 
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -94,7 +95,13 @@ def test_every_part_of_a_question_is_in_its_key(repo):
 
 @pytest.mark.parametrize(
     "change",
-    [{"subject": "torch:GPipe"}, {"training": Training(model="net:make")}, {"rules": "pass.py"}],
+    [
+        {"subject": "torch:own.py:Own"},
+        {"subject": "schedule:own.py:f"},
+        {"subject": "record:own.py:f"},
+        {"training": Training(model="net:make")},
+        {"rules": "pass.py"},
+    ],
 )
 def test_other_code_is_never_cached(change):
     assert Cache(Path("cache")).key_of(replace(QUESTION, **change)) is None
@@ -116,6 +123,29 @@ def test_a_changed_tool_changes_every_key(repo, monkeypatch, tools):
     repo.write(record, "solver.py,sha256=three")
     keys.append(Cache(Path("cache")).key_of(QUESTION))
     assert len(set(keys)) == 3
+
+
+def test_a_framework_is_keyed_on_its_files_and_on_what_they_may_read(repo, monkeypatch):
+    def key():
+        return Cache(Path("cache")).key_of(question)
+
+    question = replace(QUESTION, subject="paddle:1F1B")
+    source = repo.write("site/paddle/passes.py", "WARMUP = 1")
+    repo.write("site/paddle/__init__.py", "")
+    monkeypatch.syspath_prepend(repo.root / "site")
+    monkeypatch.delitem(sys.modules, "paddle", raising=False)
+    cache = Cache(Path("cache"))
+    keys = [cache.key_of(question)]
+    assert key() == keys[0]
+    repo.write(source, "WARMUP = 2")
+    cache.put(keys[0], question, HOLDS)
+    assert cache.get(keys[0]) is None
+    keys.append(key())
+    monkeypatch.setenv("FLAGS_enable_pir_api", "2")
+    keys.append(key())
+    repo.write("site/helper-1.0.dist-info/RECORD", "")
+    keys.append(key())
+    assert len(set(keys) - {None}) == 4
 
 
 def test_the_real_tools_are_found():

@@ -30,7 +30,7 @@ class Beginning:
 
     @classmethod
     def now(cls, variables: Mapping[str, str]) -> "Beginning":
-        return cls(time.time_ns() - _TICK_NANOSECONDS, _surroundings(variables))
+        return cls(time.time_ns() - _TICK_NANOSECONDS, surroundings(variables))
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Footprint:
     state: str = ""
 
     def is_unchanged(self) -> bool:
-        if self.surroundings != _surroundings(os.environ) or self.state != self.present_state():
+        if self.surroundings != surroundings(os.environ) or self.state != self.present_state():
             return False
         for file in self.read:
             note_read(file)
@@ -126,7 +126,7 @@ def _is_scratch(path: str) -> bool:
     return folder.startswith("pipeproof-") and not Path(top, folder).exists()
 
 
-def _surroundings(variables: Mapping[str, str]) -> str:
+def surroundings(variables: Mapping[str, str]) -> str:
     """Every variable, since compiled code reads them unseen, and every package's release."""
     releases = [
         (entry, _content(record := f"{folder}/{entry}RECORD", stamp_of(record)))

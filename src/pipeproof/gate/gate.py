@@ -1,7 +1,7 @@
 """The gate: every claim of some specs, from the cache or judged in parallel."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -34,9 +34,8 @@ from pipeproof.text.files import write_text
 
 CLAIM_SECONDS = 900.0
 
-Progress = Callable[
-    [ClaimResult, int, int], None
-]  # a claim just decided, how many are, of how many
+# A claim that was just decided, how many are, and of how many.
+Progress = Callable[[ClaimResult, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -103,9 +102,9 @@ class Session:
         """A model file runs once, so that its key and its claims are about the same formulas."""
         subject = subject_of(name)
         try:
-            if subject.kind.digest:
-                with time_limit(self._seconds), suppress(OSError):
-                    subject.kind.digest(subject)
+            if subject.file:
+                with time_limit(self._seconds):
+                    subject.for_all_sizes()
         except (InputError, WorkerError) as error:
             return error
         return subject

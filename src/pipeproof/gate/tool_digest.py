@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +16,17 @@ _STEERING = ("PIPEPROOF_", "CUDA_", "NCCL_", "GLOO_", "TORCH_", "OMP_", "MKL_", 
 
 def own_digest() -> str:
     return _joined(part for name in _OWN for part in package_parts(name))
+
+
+def own_stamps() -> list[tuple[str, int, int]]:
+    """They show an edit, and are quicker to take again than the digest."""
+    folders = (f for name in _OWN for f in _folders(find_spec(name)))
+    files = (file for folder in folders for file in _files(folder))
+    return sorted((path, status.st_size, status.st_ctime_ns) for path, status in files)
+
+
+def package_digest(name: str, distribution: str) -> str:
+    return _joined(package_parts(name, distribution))
 
 
 def libraries_digest() -> str:
@@ -30,7 +42,7 @@ def _joined(parts: Iterable[str]) -> str:
     return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()
 
 
-def package_parts(name: str) -> Iterator[str]:
+def package_parts(name: str, distribution: str | None = None) -> Iterator[str]:
     """What identifies the package that an import would find, without importing it.
 
     A library is too large to read each time. Its installer's RECORD holds the hash of every file,
@@ -40,14 +52,19 @@ def package_parts(name: str) -> Iterator[str]:
     yield f"{name}: {'found' if spec else 'absent'}"
     if spec and not spec.submodule_search_locations and spec.origin:
         yield _digest(spec.origin)
-    for folder in (spec and spec.submodule_search_locations) or ():
-        records = [] if name in _OWN else sorted(Path(folder).parent.glob(f"{name}[-_]*/RECORD"))
+    pattern = f"{(distribution or name).replace('-', '_')}[-_]*/RECORD"
+    for folder in _folders(spec):
+        records = [] if name in _OWN else sorted(Path(folder).parent.glob(pattern))
         yield from (_digest(str(record)) for record in records)
         installed = min((record.stat().st_mtime_ns for record in records), default=None)
         for path, status in sorted(_files(folder)):
             unchanged = installed is not None and status.st_mtime_ns <= installed
             content = status.st_size if unchanged else _digest(path)
             yield f"{path.removeprefix(folder)}: {content}"
+
+
+def _folders(spec: ModuleSpec | None) -> Iterable[str]:
+    return (spec and spec.submodule_search_locations) or ()
 
 
 def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -1,7 +1,7 @@
 """What a command is about. Commands ask a Subject, and never look at its name or its class."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -52,9 +52,7 @@ class SubjectKind:
     runs_ranks: bool = False  # it is a team's own code, run with a process for each rank
     is_program: bool = False  # it carries its own ranks and streams
     takes_options: bool = False
-    has_numbers: bool = (
-        False  # it has arithmetic of its own, which a replay of its order leaves out
-    )
+    has_numbers: bool = False  # arithmetic of its own, which a replay of its order leaves out
     trains_itself: bool = False  # it has its own model, data and optimizer
     # Its name within PyTorch, if PyTorch's own runtime can train under it.
     runtime: Callable[[str], str | None] = lambda _name: None
@@ -62,10 +60,13 @@ class SubjectKind:
     # Its source as formulas, for the sizes at which a condition holds.
     lifts: Callable[[str, Settings, Expr], "Families"] | None = None
     is_plain: bool = True  # its source is data, which can be handed to another process
-    digest: Callable[["Subject"], str] | None = None  # of all that a verdict on it depends on
-    extra: Callable[[str], str | None] = lambda _name: (
-        None
-    )  # of pipeproof's, that installs its needs
+    # With `packages`, of all that a verdict on it depends on. None where that is not known.
+    digest: Callable[["Subject"], str] | None = None
+    # The extra of pipeproof's that installs its needs.
+    extra: Callable[[str], str | None] = lambda _name: None
+    # The installed packages whose code it is: for each name in an import, that on PyPI.
+    packages: Callable[[str], Mapping[str, str]] = lambda _name: {}
+    has_footprint: bool = False  # what else it depends on is noted while it runs
 
     @property
     def is_provable(self) -> bool:
@@ -86,6 +87,11 @@ class Subject:
     def file(self) -> str | None:
         """The user's file or folder that it is read from."""
         return self.kind.file(self.name)
+
+    @cached_property
+    def digest(self) -> str | None:
+        """As it was when this was first asked for."""
+        return self.kind.digest(self) if self.kind.digest else None
 
     @cached_property
     def outline(self) -> Outline:

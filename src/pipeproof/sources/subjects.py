@@ -69,6 +69,17 @@ def _bytes_digest(subject: Subject) -> str:
     return digest_of(Path(subject.name))
 
 
+def _no_content(_subject: Subject) -> str:
+    return ""
+
+
+def _packages_of(name: str) -> dict[str, str]:
+    """Megatron's and DeepSpeed's code calls into torch."""
+    own = name.partition(":")[0]
+    used = (FRAMEWORKS[prefix] for prefix in (own, *["torch"] * (own != "paddle")))
+    return {framework.package: framework.distribution for framework in used}
+
+
 _MODEL_FILE = SubjectKind(
     "a model file (mine.py)",
     _ending(".py"),
@@ -111,7 +122,9 @@ _FRAMEWORK = SubjectKind(
     runtime=lambda name: name.partition(":")[2] if _prefix(name) == "torch" else None,
     lifts=_later("lift.entries:lift_subject"),
     is_plain=False,
+    digest=_no_content,
     extra=_prefix,
+    packages=_packages_of,
 )
 _OWN_CLASS = replace(
     _FRAMEWORK,
@@ -121,6 +134,7 @@ _OWN_CLASS = replace(
     file=own_file,
     lifts=_later("lift.entries:lift_apart"),
     is_plain=True,
+    digest=None,
 )
 SCRIPT = SubjectKind(
     "a training command (-- torchrun ..., or 'script:train.py ARGS' with --ranks)",
@@ -131,7 +145,9 @@ SCRIPT = SubjectKind(
     runs_ranks=True,
     trains_itself=True,
     has_numbers=True,
+    digest=_no_content,
     extra=lambda _name: "torch",
+    has_footprint=True,
 )
 _FUNCTION = replace(
     SCRIPT,
@@ -144,6 +160,8 @@ _FUNCTION = replace(
     needs_size=True,
     size=_later("recorder.functions:size_of"),
     trains_itself=False,
+    digest=None,
+    has_footprint=False,
     takes_options=True,
 )
 OP_LISTS = replace(
@@ -160,7 +178,7 @@ KINDS = (
         noun="a built-in model (1f1b)",
         recognises=lambda name: name in BUILT_IN,
         file=lambda _name: None,
-        digest=lambda _subject: "",  # it is part of pipeproof
+        digest=_no_content,  # it is part of pipeproof
     ),
     SCRIPT,
     _FUNCTION,
@@ -200,11 +218,14 @@ def subject_of(named: str | Subject, source: Source | None = None) -> Subject:
         return named
     if source is None:
         return Subject(named, kind_of(named) or _unrecognised(named))
-    kind = replace(_OF_OBJECTS[type(source)], load=lambda _: source, file=lambda _: None)
+    kind = replace(
+        _OF_OBJECTS[type(source)], load=lambda _: source, file=lambda _: None, digest=None
+    )
     return Subject(named, kind)
 
 
 def load_subject(name: str) -> Source:
+    """For programs that were written before there was `Subject`."""
     source: Source = subject_of(name).source
     return source
 

@@ -65,3 +65,29 @@ def test_revisions_are_judged_with_their_own_files_and_todays_data(repo):
     size[0] = str(repo.root / "schedule.py")
     assert "reads today's" in repo.run("diff", *size, "HEAD").err
     assert [repo.run("diff", *size, wrong).status for wrong in ("no", "HEAD...HEAD")] == [2, 2]
+
+
+@pytest.mark.parametrize("subject", ["schedule.py", "1f1b"])
+def test_a_subject_that_is_in_no_revision_is_not_compared_with_itself(repo, subject):
+    repo.write("README", "")
+    repo.commit()
+    repo.model()
+    ran = repo.run("diff", subject, *ONE, "--revisions", "HEAD")
+    assert (ran.status, "compared with itself" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"order": "listed"}, "own order changed from any to listed"),
+        ({"buffer": 4}, "own buffer changed from 0 to 4"),
+        ({"sizes": {}}, "no longer have sizes"),
+    ],
+)
+def test_a_program_that_picks_easier_terms_is_worse(repo, change, words):
+    ops = [{"op": "compute", "writes": ["x"]}, {"op": "compute", "reads": ["x"]}]
+    program = {"format": "pipeproof.program/1", "order": "any", "sizes": {"x": 8}, "ranks": [ops]}
+    repo.write("a.json", json.dumps(program))
+    repo.write("b.json", json.dumps(program | change))
+    ran = repo.run("diff", "a.json", "b.json")
+    assert (ran.status, words in ran.out) == (1, True)

@@ -72,8 +72,16 @@ def _moves(old: Point | None, new: Point | None) -> Iterator[_Move]:
     if was is not None and now is not None and was != now:
         words = f"bubble share {was:.2%} -> {now:.2%}"
         yield _Move("worse" if now > was else "better", "bubble", words, round(abs(now - was), 9))
-    if new.outcome == "ok" and new.size and old.peak_bytes and not new.peak_bytes:
+    if loses_its_bytes(old, new) and new.size:
         yield _Move("worse", "unsized", "memory is no longer measured in bytes")
+    elif loses_its_bytes(
+        old, new
+    ):  # of a program, for which the solver may have had too little time
+        yield _Move("other", "unsized", "memory is no longer known exactly, and is not compared")
+
+
+def loses_its_bytes(old: Point, new: Point) -> bool:
+    return new.outcome == "ok" and bool(old.peak_bytes) and not new.peak_bytes
 
 
 def now_does(outcome: Outcome) -> str:

@@ -7,18 +7,14 @@ from itertools import product
 from typing import Annotated
 
 from pipeproof.check.result import CheckResult
-from pipeproof.commands.changes import changes_between
+from pipeproof.commands.changes import changes_between, loses_its_bytes
 from pipeproof.commands.check import check
 from pipeproof.commands.points import Change, Point, point_of, point_of_script
 from pipeproof.commands.revisions import at_revision, parse_revisions
-from pipeproof.commands.script_terms import (
-    Terms,
-    changes_of_script_terms,
-    terms_of_check,
-    terms_of_recording,
-)
+from pipeproof.commands.script_terms import terms_of_check, terms_of_recording
 from pipeproof.commands.sizes import at_each_size
 from pipeproof.commands.sweep import MAX_SIZES, Values, axes_of
+from pipeproof.commands.terms import Terms, changes_of_terms, terms_of_program
 from pipeproof.core.costs import Costs
 from pipeproof.core.coverage import left_by_any
 from pipeproof.core.errors import InputError
@@ -97,10 +93,16 @@ def diff(
         [result] if result else side.at_each(sizes)
         for side, result in zip(sides, fixed, strict=True)
     )
+    for side in sides if after is None else ():
+        if side.revision and not side.read_then:
+            raise InputError(
+                f"{before} reads no file that git has at {side.revision}, so it would be compared "
+                "with itself"
+            )
     was, now = sides[0].side(old), sides[1].side(new)
     changes = changes_between(_without_chunks(was.points), _without_chunks(now.points))
-    if was.points[0].outcome == now.points[0].outcome == "ok":
-        changes += tuple(changes_of_script_terms(sides[0].terms, sides[1].terms))
+    if was.points[0].outcome == now.points[0].outcome == "ok" and all(s.terms for s in sides):
+        changes += tuple(changes_of_terms(sides[0].terms, sides[1].terms))
 
     notes = []
     if any(
@@ -111,6 +113,7 @@ def diff(
     compared = any("refused" not in pair for pair in outcomes)
     if not compared:
         notes.append("There is no size that both accept, so nothing was compared.")
+    is_unmeasured = any(map(loses_its_bytes, was.points, now.points))
     failing = [n for n, point in enumerate(now.points) if point.fails]
     faults: tuple[Fault, ...] = ()
     if failing:
@@ -119,7 +122,7 @@ def diff(
     verdict: Verdict = "ok"
     if failing or any(change.direction == "worse" for change in changes):
         verdict = "unknown" if not failing and ("ok", "unknown") in outcomes else "fault"
-    elif not compared or any("unknown" in pair for pair in outcomes):
+    elif not compared or is_unmeasured or any("unknown" in pair for pair in outcomes):
         verdict = "unknown"
     left = left_by_any(result.not_checked for result in new)
     return DiffResult(verdict, faults, was, now, changes, notes=tuple(notes), not_checked=left)
@@ -154,22 +157,27 @@ class _Asked:
     settings: Settings
     costs: Costs
     revision: str | None
-    terms: Terms = field(default_factory=dict)  # of a script
+    terms: Terms = field(default_factory=dict)  # of a script or a program
+    is_script: bool = False
+    read_then: set[str] = field(default_factory=set)  # the revision's own files that it read
 
     def fixed(self) -> CheckResult | None:
         """The result of a subject that has only one size."""
-        with at_revision(self.revision), recordings() as made:
+        with at_revision(self.revision, self.read_then), recordings() as made:
             subject = subject_of(self.name)
             if subject.kind.needs_size:
                 return None
             result = check(subject, self.settings, self.costs)
-        if subject.kind.trains_itself:
+        self.is_script = subject.kind.trains_itself
+        if subject.kind.is_program:
+            self.terms = terms_of_program(subject.source, self.settings)
+        elif self.is_script:
             steps = self.settings.running.steps
             self.terms = terms_of_recording(made[0], steps) | terms_of_check(result.not_checked)
         return result
 
     def at_each(self, sizes: Sequence[_Size]) -> list[CheckResult]:
-        with at_revision(self.revision):
+        with at_revision(self.revision, self.read_then):
             judge = partial(check, subject_of(self.name), costs=self.costs, remedies=False)
             return list(
                 at_each_size(judge, [_at(self.settings, size) for size in sizes], jobs=None)
@@ -181,7 +189,7 @@ class _Asked:
 
     def side(self, results: list[CheckResult]) -> Side:
         sample = max(results, key=lambda result: result.operations)
-        points = tuple(map(point_of_script if self.terms else point_of, results))
+        points = tuple(map(point_of_script if self.is_script else point_of, results))
         return Side(self.name, sample.comms, sample.machine, points, self.revision)
 
 

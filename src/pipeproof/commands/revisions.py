@@ -25,10 +25,11 @@ def parse_revisions(text: str) -> tuple[str, str | None]:
 
 
 @contextmanager
-def at_revision(revision: str | None) -> Iterator[None]:
+def at_revision(revision: str | None, own: set[str] | None = None) -> Iterator[None]:
     """The working folder, and what Python imports from the repository, are the revision's.
 
-    Files that git does not track, such as data, are shared.
+    Files that git does not track, such as data, are shared. The others that are read in the
+    block are added to `own`.
     """
     if revision is None:
         yield
@@ -52,6 +53,10 @@ def at_revision(revision: str | None) -> Iterator[None]:
         finally:
             sys.path[:] = path
         _require_none_of_today(read, root, copy, revision)
+        if own is not None:
+            own.update(
+                f for f in read if Path(f).is_file() and Path(f).resolve().is_relative_to(copy)
+            )
 
 
 def _commit_of(revision: str) -> str:

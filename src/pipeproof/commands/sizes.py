@@ -23,9 +23,11 @@ def at_each_size(
     with closing(Pool(jobs, ["pipeproof.commands.check"])) as pool:
         start = time.monotonic()
         yield judge(sizes[0])
-        worth_it = 2 * time.monotonic() - start + _SECONDS_TO_START
+        now = time.monotonic()
+        cost_of_a_worker = _SECONDS_TO_START + (now - start)  # the first size loads the subject
+        share_from = now + cost_of_a_worker
         done = 1
-        while done < len(sizes) and (pool.jobs == 1 or time.monotonic() < worth_it):
+        while done < len(sizes) and (pool.jobs == 1 or time.monotonic() < share_from):
             yield judge(sizes[done])
             done += 1
         yield from _shared(judge, sizes[done:], pool)

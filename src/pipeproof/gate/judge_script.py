@@ -11,6 +11,7 @@ from pipeproof.commands.changes import DOES
 from pipeproof.commands.check import check
 from pipeproof.commands.points import Point, outcome_of, point_of_script
 from pipeproof.commands.script_terms import terms_of_check, terms_of_recording
+from pipeproof.commands.terms import Terms
 from pipeproof.core.calls import Call
 from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Fault, Place, Size
@@ -19,7 +20,6 @@ from pipeproof.gate.judge_sizes import peak_misses
 from pipeproof.gate.question import Question
 from pipeproof.gate.result import Finding
 from pipeproof.gate.subjects import is_own_file, places_in
-from pipeproof.gate.terms import Terms
 from pipeproof.run.training import Training
 from pipeproof.sources.recorder.job import Recording
 from pipeproof.sources.recorder.launch import recordings

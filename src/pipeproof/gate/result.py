@@ -33,7 +33,7 @@ class Finding:
     accepts: tuple[str, ...] = ()  # under a proof, the formulas that an accepted size meets
     not_checked: tuple[str, ...] = ()
     peak: str | None = None  # the exact peak of activations, where it was proved for all sizes
-    terms: Mapping[str, str | int | bool] = field(default_factory=dict)  # see `gate.terms`
+    terms: Mapping[str, str | int | bool] = field(default_factory=dict)  # see `commands.terms`
     place: Place | None = None  # in a script's own files: of its fault, or its optimizer's step
     peak_places: tuple[Place | None, ...] = ()  # the line that holds most, on each of its ranks
 

@@ -239,6 +239,10 @@ class CallWriter:
         self._gaps[Gap(what, place)] = None
 
     @_in_turn
+    def exit(self) -> None:
+        self._add(Call.EXIT, HOST, None)
+
+    @_in_turn
     def finish(self, ending: Ending = "finished") -> RankCalls:
         return RankCalls(
             Rows(*np.array(self._rows).reshape(-1, _ROW).T.copy()),

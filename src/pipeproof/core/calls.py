@@ -18,6 +18,8 @@ DEFAULT_STREAM = 0
 HOST = -1  # in place of a stream: the calling thread itself
 DEVICE = -2  # in place of a stream: all of them
 
+MONITORED = "monitored_barrier"  # the kind of the transfers that gloo makes it of
+
 Backend = Literal["nccl", "gloo"]
 # `stopped` is by the recorder, after enough steps. `stuck` is in a wait that nobody answers.
 Ending = Literal["finished", "stopped", "stuck"]
@@ -36,6 +38,7 @@ class Call(IntEnum):
     DROP = 9  # the handle of the transfer `target` dies, and was never waited for
     FREE = 10  # the storage `target` is taken from under its tensors
     MARK = 11  # `target` is into the marks
+    EXIT = 12  # the process ends, and all its handles and connections with it
 
 
 class How(IntEnum):
@@ -82,7 +85,8 @@ class Region(NamedTuple):
     gaps: bool = False
 
     def overlaps(self, other: "Region") -> bool:
-        return self.storage == other.storage and self.begin < other.end and other.begin < self.end
+        begin, end = max(self.begin, other.begin), min(self.end, other.end)
+        return self.storage == other.storage and begin < end
 
 
 def region_of(
@@ -109,6 +113,7 @@ class Payload(NamedTuple):
     gives: tuple[int, ...] = ()
     gets: tuple[int, ...] = ()
     shape: tuple[int, ...] = ()  # of a transfer; one end may flatten the other's dimensions
+    on_gloo: str = ""  # how the call fails there, if it does: "raises on a negative tag"
 
 
 def layout_of(shape: Sequence[int], strides: Sequence[int]) -> str:

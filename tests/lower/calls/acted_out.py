@@ -248,10 +248,12 @@ class World:
 
     def _on_gloo(self, rank, name, kind, parts, queue):
         if parts[0][0] is None:
-            meeting = self._meet(rank, (*name, 0), "gloo", self.ranks, queue["gloo"])
+            needs = queue["gloo"] + queue["workers"] * (kind == "barrier")
+            meeting = self._meet(rank, (*name, 0), "gloo", self.ranks, needs)
             queue["gloo"] = [meeting]
-            # An asynchronous one ends on a worker, which nothing else waits for.
+            # An asynchronous one ends on a worker, which only a barrier waits for.
             task = self._task(name, [meeting]) if kind == "async" else meeting
+            queue["workers"] = [*queue["workers"], task]
             self.touches += [(rank, parts[0][2], True, task, None)] * (kind != "barrier")
             return [task]
         tasks = []

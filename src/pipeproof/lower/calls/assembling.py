@@ -12,9 +12,6 @@ from pipeproof.lower.calls.drafts import Draft, Message
 from pipeproof.lower.calls.host import Host
 from pipeproof.lower.calls.touching import Touch, Variable
 
-# In the other collectives a rank may be done before another has begun.
-_FENCES = ("barrier", "all_reduce", "all_gather", "reduce_scatter")
-
 
 def assemble(
     hosts: Sequence[Host],
@@ -93,10 +90,5 @@ def _columns(
         name=ints(names[touch.name] if touch.name else NONE for touch in touches),
         names=tuple(names),
         places=Places.of([touch.place for touch in touches]),
-        fences=ints(row for row, draft in enumerate(drafts) if _is_fence(draft)),
+        fences=ints(row for row, draft in enumerate(drafts) if draft.is_fence),
     )
-
-
-def _is_fence(draft: Draft) -> bool:
-    only_opens = draft.op == "collective" and draft.messages[0].payload is None
-    return only_opens or draft.kind.startswith(_FENCES)

@@ -45,6 +45,7 @@ class Draft:
     action: Action | None = None
     after: tuple[int, ...] = ()
     rule: str = ""  # a sentence on why it waits, for a deadlock that it is part of
+    is_fence: bool = False  # a collective whose finish shows that every member has started it
 
 
 class Line(NamedTuple):

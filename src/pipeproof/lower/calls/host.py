@@ -16,8 +16,9 @@ from pipeproof.lower.calls.batches import RULE_OF_UNITS, chains_of
 from pipeproof.lower.calls.drafts import Draft, Frontier, Line, Message, Objection, Streams, joined
 from pipeproof.lower.calls.groups import RoutedGroup
 from pipeproof.lower.calls.openings import Openings
-from pipeproof.lower.calls.rows import Handle, Row, Rules, is_header
+from pipeproof.lower.calls.rows import Handle, Row, Rules, is_fence, is_header
 from pipeproof.lower.calls.threads import Threads
+from pipeproof.lower.calls.workers import Workers
 
 _FREEING = "freeing a storage"
 
@@ -41,14 +42,15 @@ class Host:
         self.callers: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)  # of a comm
         self.objections: list[Objection] = []
         self.doubts: list[str] = []
+        self.lost_handles: list[tuple[Handle, Row]] = []  # of gloo's transfers, before their wait
+        self.ends_its_process = False
         self.last = Row(NONE, NONE, 0, 0, DEFAULT_STREAM, NONE, NONE, NONE, None)
         self._openings, self._members, self._by_offset = openings, members, by_offset
         self._rules = rules
         self._events: dict[int, Frontier] = {}
         self._off_device: set[str] = set()
         self._under_way: defaultdict[str, deque[Message]] = defaultdict(deque)
-        self._idle_workers: list[str] = []
-        self._workers = 0
+        self._workers = Workers(self.streams)
         self._has_gpu = bool(calls.storages.on_gpu.any())
         self._has_streams = any(g.used and not g.machine.library.on_host for g in groups)
         self._touching = set(calls.uses.row.tolist())
@@ -107,10 +109,12 @@ class Host:
                 self.streams.join(row.lane, self._events[row.target])
             case Call.SYNCHRONIZE:
                 self._synchronize(row)
-            case Call.DROP if self.handles[row.target].machine.library.on_host:
-                self._add(row, Draft("compute", row.host, row.place, "dropping a handle"))
+            case Call.DROP:
+                self._lose(row, self.handles[row.target], "dropping a handle")
             case Call.FREE if not self._rules.bare:
                 self._free(row)
+            case Call.EXIT:
+                self._exit(row)
 
     def _add(self, row: Row, draft: Draft) -> Frontier:
         self.positions[row.number], self.last = len(self.streams.drafts), row
@@ -128,6 +132,21 @@ class Host:
         home = row._replace(stream=int(self.calls.storages.stream[row.target]))
         self.frees[row.number] = len(self.streams.drafts)
         self.streams.add(Draft("compute", home.lane, row.place, _FREEING), self.behind(row.host))
+
+    def _exit(self, row: Row) -> None:
+        self.ends_its_process = True
+        lost = {handle for handle, _ in self.lost_handles}
+        for handle in self.handles.values():
+            is_pending = not (handle.waits or handle in lost or handle.row.call == Call.COLLECTIVE)
+            if is_pending:
+                self._lose(row, handle, "the end of the process")
+
+    def _lose(self, row: Row, handle: Handle, name: str) -> None:
+        """gloo holds a pending transfer only through its handle."""
+        if handle.machine.library.on_host:
+            if row.number not in self.positions:
+                self._add(row, Draft("compute", row.host, row.place, name))
+            self.lost_handles.append((handle, row))
 
     def _hold_host(self, row: Row, name: str | None, until: Frontier) -> None:
         """With no name, the call that is waited for speaks for the wait."""
@@ -149,8 +168,7 @@ class Host:
         library, called = handle.machine.library, handle.row
         if library.on_host and called.call != Call.COLLECTIVE:
             self._require_one_wait(row, handle)
-        if library.on_host and not handle.waits and called.how & How.ASYNC:
-            self._idle_workers += [s for s in handle.frontier if s.startswith("worker")]
+        self._workers.release(handle)
         handle.waits.append(row)
         self._arrive(row, handle.frontier)
         payload = handle.message.payload
@@ -216,12 +234,8 @@ class Host:
                 done = done | self._launch(first, draft, after, route)
         self.streams.join(stream, done)
         for handle in handles:
-            handle.frontier, payload = done, self.calls.payloads[handle.row.text]
+            handle.frontier = done
             self.positions[handle.row.number] = handle.message.position
-            if machine.library.on_host and payload.layout:
-                message = f"gloo raises on a tensor that is not contiguous, as on rank {self.rank}"
-                line = Line(self.rank, handle.message.position, f"is given {payload.layout}.")
-                self.objections.append(Objection("mispaired", message, (line,)))
 
     def _collective(self, row: Row) -> None:
         machine = self.groups[row.group].machine
@@ -231,26 +245,20 @@ class Host:
         if self._rules.first_step and library.opens_on_first_use:
             self._open(row, comm, [])
         after = joined(self._launched_after(row, machine), self.streams.frontier(stream))
-        kind = self.calls.payloads[row.text].kind
+        payload = self.calls.payloads[row.text]
         inline = not (row.how & How.ASYNC or library.on_host)
         draft = Draft("collective", row.lane if inline else stream, row.place, None, comm)
-        draft.messages, draft.kind = (handle.message,), kind
+        draft.messages, draft.kind = (handle.message,), payload.kind
+        draft.is_fence = is_fence(payload)
+        after = joined(after, self._workers.before(draft))
         handle.frontier = self._launch(row, draft, after, route)
         self.streams.join(stream, handle.frontier)
         self.positions[row.number] = handle.message.position
         if not row.how & How.ASYNC:
             self._wait(row, handle)
         elif library.on_host and not self._rules.bare:
-            self._give_worker(row, handle, kind)
-
-    def _give_worker(self, row: Row, handle: Handle, kind: str) -> None:
-        """gloo runs collectives side by side, so only its own wait shows that one is over."""
-        self._workers += not self._idle_workers
-        worker = self._idle_workers.pop() if self._idle_workers else f"worker {self._workers}"
-        self._off_device.add(worker)
-        tail = Draft("compute", worker, row.place, f"{kind}, until its wait")
-        self.positions[row.number] = len(self.streams.drafts)
-        handle.frontier = handle.frontier | self.streams.add(tail, handle.frontier)
+            self.positions[row.number] = len(self.streams.drafts)
+            self._off_device.add(self._workers.take(handle, draft))
 
     def _handle(self, row: Row, machine: Machine) -> Handle:
         payload, sends = self.calls.payloads[row.text], row.call == Call.SEND

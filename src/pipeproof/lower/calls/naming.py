@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from operator import mul
 
-from pipeproof.core.calls import Gradient, Payload
+from pipeproof.core.calls import MONITORED, Gradient, Payload
 from pipeproof.lower.calls.drafts import Message
 from pipeproof.lower.calls.host import Host
 from pipeproof.lower.calls.rows import is_header
@@ -34,6 +34,8 @@ def name_meeting(partners: list[Message], members: Sequence[int], *, fully_marke
 def _contents(payload: Payload) -> str:
     if payload.kind == "barrier":
         return "all members"
+    if payload.kind == MONITORED:
+        return f"a signal of {MONITORED}, tag {payload.tag}"
     text = payload.dtype if payload.gives else f"{payload.elements} x {payload.dtype}"
     text += f" as {payload.layout}" if payload.layout else ""
     return f"{text}, tag {payload.tag}" if payload.tag else text

@@ -108,4 +108,4 @@ class Openings:
     ) -> Draft:
         self._members[comm] = members
         share = (Message(self._rank, data),)
-        return Draft("collective", "", place, None, comm, share, kind, rule=rule)
+        return Draft("collective", "", place, None, comm, share, kind, rule=rule, is_fence=True)

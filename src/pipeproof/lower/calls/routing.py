@@ -13,9 +13,11 @@ from pipeproof.core.program import Program
 from pipeproof.lower.calls.assembling import assemble
 from pipeproof.lower.calls.batches import needing_chains
 from pipeproof.lower.calls.drafts import Line, Objection
+from pipeproof.lower.calls.gloo import doubts_of_spoiled_reads, failing_calls
 from pipeproof.lower.calls.groups import RoutedGroup, disagreements, route_groups
 from pipeproof.lower.calls.host import Host
 from pipeproof.lower.calls.inputs import marked_actions, missing_inputs, unbalanced
+from pipeproof.lower.calls.leaving import doubts_of_early_ends
 from pipeproof.lower.calls.marks import Meanings, follow_marks
 from pipeproof.lower.calls.naming import count_unvouched, name_gradients, name_meeting
 from pipeproof.lower.calls.openings import Openings
@@ -73,13 +75,15 @@ def route_calls(calls: Calls, machine: Machine, rules: Rules, buffer: int = 0) -
         () if program.is_one_step else unbalanced(marked),
         _disagreeing_groups(hosts, groups),
         (objection for host in hosts for objection in host.objections),
+        (objection for host in hosts for objection in failing_calls(host)),
     )
     objections = (found for search in searches for found in islice(search, _MOST_OBJECTIONS))
+    doubts = (doubt for host in hosts for doubt in _doubts(host))
     return Routed(
         program,
         _machines(groups) or (machine,),
         tuple(_fault(program, objection) for objection in objections),
-        (*(doubt for host in hosts for doubt in _doubts(host)), *unanswered),
+        (*doubts, *unanswered, *doubts_of_early_ends(hosts)),
         dict(_remarks(hosts)),
         unvouched,
         posted_ahead,
@@ -114,6 +118,7 @@ def _remarks(hosts: Sequence[Host]) -> Iterator[tuple[tuple[int, FaultKind], str
 def _doubts(host: Host) -> Iterator[str]:
     yield from host.threads.doubts.values()
     yield from host.doubts[:1]
+    yield from doubts_of_spoiled_reads(host)
     for what, place in host.calls.gaps:
         yield f"On rank {host.rank}{f', at {place}' if place else ''}: {what.rstrip('.')}."
 

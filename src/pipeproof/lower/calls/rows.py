@@ -9,6 +9,9 @@ from pipeproof.core.machines import LARGEST_HEADER, Machine
 from pipeproof.core.operations import HOST_STREAM, MAIN
 from pipeproof.lower.calls.drafts import Frontier, Message
 
+# In the other collectives a rank may be done before another has begun.
+_FENCES = ("all_reduce", "all_gather", "reduce_scatter")
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -48,6 +51,11 @@ class Handle:
     message: Message
     frontier: Frontier = field(default_factory=dict)
     waits: list[Row] = field(default_factory=list)
+
+
+def is_fence(payload: Payload) -> bool:
+    """A collective of no elements ends at once."""
+    return payload.kind == "barrier" or (payload.kind.startswith(_FENCES) and payload.elements > 0)
 
 
 def is_header(payload: Payload) -> bool:

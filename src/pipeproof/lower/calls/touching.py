@@ -12,6 +12,7 @@ from pipeproof.core.columns import NONE, where
 from pipeproof.core.findings import Place
 from pipeproof.core.touches import Sense
 from pipeproof.lower.calls.drafts import Message
+from pipeproof.lower.calls.gloo import spoiling_rows
 from pipeproof.lower.calls.host import Host
 from pipeproof.lower.calls.marks import Meanings
 from pipeproof.lower.calls.rows import Handle
@@ -57,14 +58,14 @@ def _transfer_of(handle: Handle | None) -> Message | None:
 
 
 def _of_bytes(host: Host, meanings: Meanings) -> Iterator[Touch]:
-    calls = host.calls
+    calls, spoiling = host.calls, spoiling_rows(host)
     columns = (column.tolist() for column in vars(calls.uses).values())
     for row, storage, begin, end, gaps, writes, name, place in zip(*columns, strict=True):
         if row in host.positions and begin < end:
             yield Touch(
                 host.positions[row],
                 row,
-                Sense(writes),
+                Sense(writes or row in spoiling),
                 (_BYTES, storage),
                 calls.places[place],
                 _transfer_of(host.handles.get(row)),
@@ -81,18 +82,12 @@ def _of_bytes(host: Host, meanings: Meanings) -> Iterator[Touch]:
 
 
 def _of_handles(host: Host) -> Iterator[Touch]:
-    """gloo holds a pending transfer only through its handle."""
-    calls = host.calls
-    for row in where(calls.rows.call == Call.DROP).tolist():
-        if row in host.positions:
-            handle = host.handles[int(calls.rows.target[row])]
-            called, message = handle.row, handle.message
-            variable, place = (_HANDLE, called.number), calls.places[calls.rows.place[row]]
-            sense = Sense.NEEDS_HANDLE
-            yield Touch(message.position, called.number, sense, variable, called.place, message)
-            yield Touch(
-                host.positions[row], row, Sense.DROPS_HANDLE, variable, place or called.place
-            )
+    for handle, row in host.lost_handles:
+        called, message = handle.row, handle.message
+        variable, place = (_HANDLE, called.number), row.place or called.place
+        sense = Sense.NEEDS_HANDLE
+        yield Touch(message.position, called.number, sense, variable, called.place, message)
+        yield Touch(host.positions[row.number], row.number, Sense.DROPS_HANDLE, variable, place)
 
 
 def _of_freeing(host: Host) -> Iterator[Touch]:

@@ -23,7 +23,7 @@ from pipeproof.sources.recorder.capture import Capture, thread, unwatched, wrap
 from pipeproof.sources.recorder.comms import sharding, world
 from pipeproof.sources.recorder.cuda import device, generators, streams, tensors
 from pipeproof.sources.recorder.exchange import Answer, Reply
-from pipeproof.sources.recorder.job import Job, Raised, Report
+from pipeproof.sources.recorder.job import Command, Job, Raised, Report
 from pipeproof.sources.recorder.lines import Lines
 from pipeproof.sources.recorder.looks import Watcher
 from pipeproof.sources.recorder.mail import REPORT, Mail, NoMail
@@ -136,6 +136,8 @@ class _Rank:
             now.writer.gap(what, now.launched)
         for begin, end in now.graphs.activations:
             now.writer.activation(begin, end)
+        if ending == "finished" and isinstance(self._job.entry, Command):
+            now.writer.exit()
         calls, observed = now.writer.finish(ending), None
         try:
             with unwatched():

@@ -1,8 +1,6 @@
 """Collectives. Each member posts what it gives, and works out its own result, in rank order."""
 
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,33 +9,17 @@ from torch import Tensor
 from pipeproof.core.calls import Payload, Role
 from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import here, not_emulated, thread
-from pipeproof.sources.recorder.comms.delivery import (
-    Combine,
-    Delivery,
-    bytes_of,
-    deliver_to,
-    tensor_from,
-)
+from pipeproof.sources.recorder.comms import gloo
+from pipeproof.sources.recorder.comms.delivery import Combine, Delivery, bytes_of, deliver_to
+from pipeproof.sources.recorder.comms.gloo import Demands, Tensors
 from pipeproof.sources.recorder.comms.group import TransferGroup, dtype_name, unwrapped
 from pipeproof.sources.recorder.comms.handles import Handle
+from pipeproof.sources.recorder.comms.reductions import cut, reduction, reduction_name
 from pipeproof.sources.recorder.exchange import Post
 from pipeproof.sources.recorder.watch.lineage import overwrite
 from pipeproof.sources.recorder.watch.storages import block_of
 
-_REDUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "sum": torch.add,
-    "avg": torch.add,
-    "premul_sum": torch.add,
-    "product": torch.mul,
-    "min": torch.minimum,
-    "max": torch.maximum,
-    "band": torch.bitwise_and,
-    "bor": torch.bitwise_or,
-    "bxor": torch.bitwise_xor,
-}
 _ALL = -1  # in place of the member that a piece is for
-
-Tensors = Sequence[Tensor]
 
 
 class RecordedGroup(TransferGroup):
@@ -47,6 +29,7 @@ class RecordedGroup(TransferGroup):
         options: Any,
         inputs: Tensors,
         outputs: Tensors,
+        demands: Demands,
         *,
         pieces: dict[int, Tensors] | None = None,
         root: int | None = None,
@@ -57,13 +40,18 @@ class RecordedGroup(TransferGroup):
         channel = self.channel_for([*inputs, *outputs])
         if not channel.is_gloo and not all(map(_is_contiguous, inputs)):
             raise ValueError("Tensors must be contiguous")
+        if refused := gloo.refusal([*inputs, *outputs], reduction_name(options), demands):
+            payload = channel.refused_by_gloo(payload, refused)
+        elif misread := gloo.misreading(demands):
+            payload = payload._replace(on_gloo=f"gives wrong values, and no error, for {misread}")
+        channel.tags += demands.tags
         now.steps.before_call()
         uses = [[(block_of(t), block_of(t).region(t)) for t in side] for side in (inputs, outputs)]
         for block, region in (*uses[0], *uses[1]):
             deliver_to(block, region)
         is_async = bool(getattr(options, "asyncOp", True))
         reads, writes = ([region for _, region in side] for side in uses)
-        named = payload._replace(kind=payload.kind + thread.carrying)
+        named = payload._replace(kind=payload.kind + thread.carrying, layout=gloo.layout(demands))
         row = now.writer.collective(
             channel.number, named, reads, writes, thread.stream, here(), async_op=is_async
         )
@@ -83,7 +71,7 @@ class RecordedGroup(TransferGroup):
         is_barrier = payload.kind == "barrier"
         deliveries = [Delivery(wanted, outputs, combine)] if outputs or is_barrier else []
         handle = Handle([row] * is_async, [call], deliveries, on_host=channel.is_gloo or is_barrier)
-        handle.keeps, handle.guards = outputs, inputs
+        handle.keeps, handle.guards, handle.is_gloo = outputs, inputs, channel.is_gloo
         if self._batch is not None:
             self._held.append(handle)
         return handle
@@ -95,34 +83,44 @@ class RecordedGroup(TransferGroup):
 
     def allreduce(self, tensors: Any, opts: Any = None) -> Handle:  # type: ignore[override]
         tensors = _listed(tensors)
-        name, combine = _reduction(opts, tensors)
-        payload = _payload(f"all_reduce ({name})", tensors)
-        return self._collective(payload, opts, tensors, tensors, combine=combine)
+        return self._all_reduce(tensors, opts, Demands(in_place=tensors))
 
-    allreduce_coalesced = allreduce
+    def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Handle:  # type: ignore[override]
+        tensors = _listed(tensors)
+        return self._all_reduce(tensors, opts, Demands([[((), t.dtype) for t in tensors]]))
+
+    def _all_reduce(self, tensors: Tensors, opts: Any, demands: Demands) -> Handle:
+        payload = _payload(f"all_reduce ({reduction_name(opts)})", tensors)
+        combine = reduction(opts, tensors)
+        return self._collective(payload, opts, tensors, tensors, demands, combine=combine)
 
     def reduce(self, tensors: Any, opts: Any) -> Handle:  # type: ignore[override]
         tensors, (index, root) = _listed(tensors), self._root(opts)
-        name, combine = _reduction(opts, tensors)
-        payload = _payload(f"reduce to rank {root} ({name})", tensors)
+        payload = _payload(f"reduce to rank {root} ({reduction_name(opts)})", tensors)
         outputs = tensors if index == self.rank() else []
         pieces: dict[int, Tensors] = {index: tensors}
-        return self._collective(payload, opts, tensors, outputs, pieces=pieces, combine=combine)
+        demands, combine = Demands(in_place=tensors), reduction(opts, tensors)
+        return self._collective(
+            payload, opts, tensors, outputs, demands, pieces=pieces, combine=combine
+        )
 
     def broadcast(self, tensors: Any, opts: Any) -> Handle:  # type: ignore[override]
         tensors, (index, root) = _listed(tensors), self._root(opts)
         payload = _payload(f"broadcast from rank {root}", tensors)
+        demands = Demands(in_place=tensors)
         if index != self.rank():
-            return self._collective(payload, opts, [], tensors, pieces={}, root=index)
+            return self._collective(payload, opts, [], tensors, demands, pieces={}, root=index)
         pieces: dict[int, Tensors] = {to: tensors for to in range(self.size()) if to != index}
-        handle = self._collective(payload, opts, tensors, [], pieces=pieces, root=index)
+        handle = self._collective(payload, opts, tensors, [], demands, pieces=pieces, root=index)
         handle.keeps = tensors
         return handle
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Handle:
         outputs = _listed(outputs if isinstance(inputs, Tensor) else outputs[0])
         self._require_one_each(outputs)
-        return self._collective(_payload("all_gather", outputs), opts, _listed(inputs), outputs)
+        inputs = _listed(inputs)
+        demands = Demands(gloo.alike(*inputs, *outputs))
+        return self._collective(_payload("all_gather", outputs), opts, inputs, outputs, demands)
 
     def all_gather_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Handle:
         return self.all_gather_single_coalesced([output], [own], opts)
@@ -133,27 +131,37 @@ class RecordedGroup(TransferGroup):
         sizes = [tensor.nbytes for tensor in inputs]
 
         def combine(given: Sequence[bytes]) -> list[bytes]:
-            return [b"".join(parts) for parts in zip(*(_cut(g, sizes) for g in given), strict=True)]
+            return [b"".join(parts) for parts in zip(*(cut(g, sizes) for g in given), strict=True)]
 
         payload = _payload("all_gather", outputs)
-        return self._collective(payload, opts, inputs, outputs, combine=combine)
+        demands = Demands(gloo.shares(outputs, inputs, self.size()))
+        return self._collective(payload, opts, inputs, outputs, demands, combine=combine)
 
     def gather(self, outputs: Any, inputs: Any, opts: Any) -> Handle:  # type: ignore[override]
         inputs, (index, root) = _listed(inputs), self._root(opts)
         outputs = _listed(outputs[0]) if outputs else []
         payload = _payload(f"gather to rank {root}", inputs)
-        return self._collective(payload, opts, inputs, outputs, pieces={index: inputs})
+        demands = Demands(gloo.alike(*inputs, *outputs))
+        return self._collective(payload, opts, inputs, outputs, demands, pieces={index: inputs})
 
     def scatter(self, outputs: Any, inputs: Any, opts: Any) -> Handle:  # type: ignore[override]
         outputs, (index, root) = _listed(outputs), self._root(opts)
         inputs = _listed(inputs[0]) if inputs else []
         payload = _payload(f"scatter from rank {root}", outputs)
-        return self._collective(payload, opts, inputs, outputs, pieces=_each(inputs), root=index)
+        demands = Demands(gloo.alike(*outputs, *inputs), in_place=[*outputs, *inputs])
+        return self._collective(
+            payload, opts, inputs, outputs, demands, pieces=_each(inputs), root=index
+        )
 
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Handle:  # type: ignore[override]
         inputs = _listed(inputs if isinstance(outputs, Tensor) else inputs[0])
         self._require_one_each(inputs)
-        return self._reduce_scatter(_listed(outputs), inputs, _each(inputs), opts)
+        outputs, others = _listed(outputs), inputs.copy()
+        own = others.pop(self.rank())
+        # gloo makes an all_reduce for each member, so this cannot meet a call with one tensor.
+        demands = Demands(gloo.alike(own, *outputs), outputs, others, tags=self.size())
+        kind = "reduce_scatter" + " of a list" * self.channel_for(inputs).is_gloo
+        return self._reduce_scatter(kind, outputs, inputs, _each(inputs), opts, demands)
 
     def reduce_scatter_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Handle:
         return self.reduce_scatter_single_coalesced([output], [own], opts)
@@ -165,14 +173,26 @@ class RecordedGroup(TransferGroup):
         self._require_multiples(inputs, outputs, "input")
         shares = [_split(t, [t.numel() // self.size()] * self.size()) for t in inputs]
         pieces: dict[int, Tensors] = dict(enumerate(zip(*shares, strict=True)))
-        return self._reduce_scatter(outputs, inputs, pieces, opts)
+        alike = gloo.shares(inputs, outputs, self.size())
+        demands = Demands(alike, cloned=inputs, tags=len(inputs))
+        return self._reduce_scatter("reduce_scatter", outputs, inputs, pieces, opts, demands)
 
     def _reduce_scatter(
-        self, outputs: Tensors, inputs: Tensors, pieces: dict[int, Tensors], opts: Any
+        self,
+        kind: str,
+        outputs: Tensors,
+        inputs: Tensors,
+        pieces: dict[int, Tensors],
+        opts: Any,
+        demands: Demands,
     ) -> Handle:
-        name, combine = _reduction(opts, outputs)
-        payload = _payload(f"reduce_scatter ({name})", inputs)
-        return self._collective(payload, opts, inputs, outputs, pieces=pieces, combine=combine)
+        payload = _payload(f"{kind} ({reduction_name(opts)})", inputs)
+        combine = reduction(opts, outputs)
+        handle = self._collective(
+            payload, opts, inputs, outputs, demands, pieces=pieces, combine=combine
+        )
+        handle.is_gloo_reduce_scatter = self.channel_for(inputs).is_gloo
+        return handle
 
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Handle:
         outputs, inputs = _listed(outputs), _listed(inputs)
@@ -180,7 +200,8 @@ class RecordedGroup(TransferGroup):
         self._require_one_each(outputs)
         gives, gets = (tuple(t.numel() for t in side) for side in (inputs, outputs))
         payload = _payload("all_to_all", inputs)._replace(elements=0, gives=gives, gets=gets)
-        return self._collective(payload, opts, inputs, outputs, pieces=_each(inputs))
+        demands = Demands(gloo.alike(*inputs, *outputs))
+        return self._collective(payload, opts, inputs, outputs, demands, pieces=_each(inputs))
 
     def all_to_all_single(
         self, output: Tensor, own: Tensor, gets: Any, gives: Any, opts: Any = None
@@ -189,15 +210,24 @@ class RecordedGroup(TransferGroup):
         gives, gets = self._shares(own, gives), self._shares(output, gets)
         payload = _payload("all_to_all", [own])._replace(elements=0, gives=gives, gets=gets)
         pieces = _each(_split(own, gives))
+        demands = Demands(
+            in_place=[output, own],
+            apart=(own, output),
+            refusal="" if _is_contiguous(own) else "an input that is not contiguous",
+        )
         return self._collective(
-            payload, opts, [own], [output], pieces=pieces, combine=lambda given: [b"".join(given)]
+            payload, opts, [own], [output], demands, pieces=pieces, combine=_joined
         )
 
     def barrier(self, opts: Any = None) -> Handle:
-        return self._collective(Payload(0, "", 0, kind="barrier"), opts, [], [])
+        return self._collective(Payload(0, "", 0, kind="barrier"), opts, [], [], Demands())
 
     def monitored_barrier(self, *_args: object, **_kwargs: object) -> None:
-        self.barrier().wait()
+        channel = self.channels.get("gloo") or self.channel_for([])
+        if channel.is_gloo:
+            self._signal_through_first_member(channel)
+        else:
+            self.barrier().wait()
 
     def allgather_coalesced(self, *_args: object, **_kwargs: object) -> Handle:
         not_emulated("all_gather_coalesced")
@@ -242,10 +272,8 @@ def _split(tensor: Tensor, sizes: Sequence[int]) -> Tensors:
     return pieces
 
 
-def _cut(data: bytes, sizes: Sequence[int]) -> list[bytes]:
-    if len(data) != sum(sizes):
-        raise ValueError("the members' sizes differ")
-    return [data[begin:end] for begin, end in pairwise(accumulate(sizes, initial=0))]
+def _joined(given: Sequence[bytes]) -> list[bytes]:
+    return [b"".join(given)]
 
 
 def _is_contiguous(tensor: Tensor) -> bool:
@@ -257,27 +285,3 @@ def _is_contiguous(tensor: Tensor) -> bool:
 def _payload(kind: str, tensors: Tensors) -> Payload:
     elements = sum(tensor.numel() for tensor in tensors)
     return Payload(elements, dtype_name(tensors[0]), tensors[0].element_size(), kind=kind)
-
-
-def _reduction(options: Any, tensors: Tensors) -> tuple[str, Combine]:
-    operation = getattr(options, "reduceOp", options)
-    name = "sum" if options is None else getattr(operation, "op", operation).name.lower()
-    factor = float(operation.__getstate__()[1]) if name == "premul_sum" else 1
-    shapes = [(tensor.nbytes, tensor.dtype) for tensor in tensors]
-    return name, partial(_reduced, name, factor, shapes)
-
-
-def _reduced(
-    name: str, factor: float, shapes: list[tuple[int, torch.dtype]], given: Sequence[bytes]
-) -> list[bytes]:
-    results = []
-    cut = (_cut(data, [size for size, _ in shapes]) for data in given)
-    for (_, dtype), parts in zip(shapes, zip(*cut, strict=True), strict=True):
-        values = [tensor_from(part, dtype) for part in parts]
-        total = reduce(_REDUCTIONS[name], values if factor == 1 else [v * factor for v in values])
-        if name == "avg":
-            total = total.div(
-                len(values), rounding_mode=None if dtype.is_floating_point else "trunc"
-            )
-        results.append(total.view(torch.uint8).numpy().tobytes() if total.numel() else b"")
-    return results

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pipeproof.core.calls import Backend, Group, Part, Payload, layout_of
+from pipeproof.core.calls import MONITORED, Backend, Group, Part, Payload, layout_of
 from pipeproof.core.errors import InputError
 from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import CPU, answering, here, not_emulated, thread
@@ -51,6 +51,14 @@ class Channel:
         self.group, self.number = group, now.writer.group(group, here())
         self.is_gloo = group.backend == "gloo" or (group.inherits and now.job.machine == "gloo")
         self.batches_apart = not (self.is_gloo or group.eager) and now.job.machine == "nccl"
+        self.tags = 0  # that gloo has given to its collectives
+        self.from_any: dict[int, Delivery] = {}  # by tag, the last receive that named no source
+
+    def refused_by_gloo(self, payload: Payload, what: str) -> Payload:
+        """On NCCL it is written down, since the recording may be judged for gloo as well."""
+        if self.is_gloo:
+            raise RuntimeError(f"gloo raises on {what}")
+        return payload._replace(on_gloo=f"raises on {what}")
 
     def address(
         self, ranks: tuple[int, ...], source: int, *kind: object, sends: bool = False
@@ -116,15 +124,25 @@ class TransferGroup(dist.ProcessGroup):
         return self._transfer((True, unwrapped(tensors[0]), peer, tag))
 
     def recv(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Any:
+        earlier = self.channel_for(tensors).from_any.get(tag)
+        if earlier and not earlier.awaited:
+            cause = "on gloo this receive may overtake an earlier one that names no source"
+            capture.now.writer.gap(cause, here())
         return self._transfer((False, unwrapped(tensors[0]), peer, tag))
 
     def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Any:
         if self.size() != 2:
             cause = "a receive from any rank depends on timing, and NCCL has none; give it a `src`"
             raise wrong_call(cause)
-        if isinstance(capture.now.job.entry, Command) and not self.channel_for(tensors).is_gloo:
+        channel = self.channel_for(tensors)
+        if isinstance(capture.now.job.entry, Command) and not channel.is_gloo:
             raise RuntimeError("ProcessGroupNCCL does not support recvAnysource")
-        return self.recv(tensors, 1 - self.rank(), tag)
+        if channel.is_gloo and not tensors[0].numel():
+            raise RuntimeError("gloo raises on an empty receive from any rank")
+        handle = self._transfer((False, unwrapped(tensors[0]), 1 - self.rank(), tag))
+        if handle and channel.is_gloo:
+            (channel.from_any[tag],) = handle.deliveries
+        return handle
 
     def _transfer(self, transfer: Transfer) -> Handle | None:
         _, tensor, peer, _ = transfer
@@ -146,14 +164,39 @@ class TransferGroup(dist.ProcessGroup):
         handle.keeps, handle.source = [tensor], peer
         return handle
 
-    def _start(self, channel: Channel, transfers: Sequence[Transfer], *, batch: bool) -> Handle:
+    def _signal_through_first_member(self, channel: Channel) -> None:
+        """gloo's monitored barrier. It is made of transfers, whose tags the user's may have too."""
+        there, back = channel.tags, channel.tags + 1
+        channel.tags += 2
+        rounds = [[(True, 0, there), (False, 0, back)]]
+        if self.rank() == 0:
+            others = range(1, self.size())
+            rounds = [[(False, peer, there) for peer in others], [(True, p, back) for p in others]]
+        for ends in rounds:
+            handles = []
+            for sends, peer, tag in ends:
+                signal = torch.empty(1, dtype=torch.int32, device="cpu")
+                transfer = sends, signal, peer, tag
+                handles.append(self._start(channel, [transfer], batch=False, kind=MONITORED))
+            for handle in handles:
+                handle.wait()
+
+    def _part(self, channel: Channel, transfer: Transfer, kind: str) -> Part:
+        sends, tensor, peer, tag = transfer
+        payload = _payload(tensor, tag)._replace(kind=kind)
+        if tag < 0:
+            payload = channel.refused_by_gloo(payload, "a negative tag")
+        elif peer == self.rank():
+            payload = channel.refused_by_gloo(payload, "a transfer from a rank to itself")
+        return Part(sends, self.members[peer], payload, block_of(tensor).region(tensor))
+
+    def _start(
+        self, channel: Channel, transfers: Sequence[Transfer], *, batch: bool, kind: str = ""
+    ) -> Handle:
         now = capture.now
+        parts = [self._part(channel, transfer, kind) for transfer in transfers]
         now.steps.before_call()
-        now.training = True
-        parts = [
-            Part(sends, self.members[peer], _payload(t, tag), block_of(t).region(t))
-            for sends, t, peer, tag in transfers
-        ]
+        now.training |= not kind
         for (_, tensor, _, _), part in zip(transfers, parts, strict=True):
             deliver_to(block_of(tensor), part.region)
         rows = now.writer.transfers(channel.number, parts, thread.stream, here(), batch=batch)
@@ -175,7 +218,7 @@ class TransferGroup(dist.ProcessGroup):
             overwrite(block_of(tensor), part.region, [Value(received=row)])
             deliveries.append(Delivery([address], [tensor], as_they_lie=True))
         handle = Handle(rows, calls, deliveries, on_host=channel.is_gloo)
-        handle.is_transfer, handle.is_gloo_transfer = True, channel.is_gloo
+        handle.is_transfer, handle.is_gloo = True, channel.is_gloo
         return handle
 
     def _start_coalescing(self, device: object) -> None:

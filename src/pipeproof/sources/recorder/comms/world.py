@@ -167,7 +167,7 @@ def _monitored_barrier(group: Any = None, *_args: object, **_kwargs: object) -> 
         return
     if "gloo" not in c10d.get_backend(group) and not isinstance(capture.now.job.entry, Function):
         raise ValueError("monitored_barrier is only implemented for GLOO backend.")
-    dist.barrier(group)
+    (group or c10d._get_default_group()).monitored_barrier()
 
 
 def _spawn(fn: Any, args: Any = (), nprocs: int = 1, join: bool = True, *_: Any, **__: Any) -> Any:

@@ -66,6 +66,12 @@ RULES = {
     "transposed": ("dist.broadcast(x.t() if rank else x, 0)", "mispaired", [0, 1, 2, 3]),
     "all transposed": ("dist.broadcast(x.t(), 0)", "ok", [0, 1, 2, 3]),
     "gathered": ("dist.all_gather([x[:, 0], x[:, 1]], x[0].clone())", "ok", [0, 10, 1, 11]),
+    "flat shares": ("dist.all_to_all_single(x.view(1, 4), x.clone())", "ok", [2, 3, 12, 13]),
+    "DDP": (
+        "torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))(x).sum().backward()",
+        "ok",
+        [10, 11, 12, 13],
+    ),
     "reduce": ("dist.reduce(x, 0)", "unknown", [10, 11, 14, 16]),
     "written again": (
         "work = dist.reduce_scatter_tensor(x, torch.ones(4, 2), async_op=True)\n"

@@ -42,7 +42,7 @@ class RecordedGroup(TransferGroup):
             raise ValueError("Tensors must be contiguous")
         if refused := gloo.refusal([*inputs, *outputs], reduction_name(options), demands):
             payload = channel.refused_by_gloo(payload, refused)
-        elif misread := gloo.misreading(demands):
+        elif self.size() > 1 and (misread := gloo.misreading(demands)):
             payload = payload._replace(on_gloo=f"gives wrong values, and no error, for {misread}")
         channel.tags += demands.tags
         now.steps.before_call()
@@ -85,7 +85,7 @@ class RecordedGroup(TransferGroup):
         tensors = _listed(tensors)
         return self._all_reduce(tensors, opts, Demands(in_place=tensors))
 
-    def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Handle:  # type: ignore[override]
+    def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Handle:
         tensors = _listed(tensors)
         return self._all_reduce(tensors, opts, Demands([[((), t.dtype) for t in tensors]]))
 
@@ -207,7 +207,8 @@ class RecordedGroup(TransferGroup):
         self, output: Tensor, own: Tensor, gets: Any, gives: Any, opts: Any = None
     ) -> Handle:
         output, own = unwrapped(output), unwrapped(own)
-        gives, gets = self._shares(own, gives), self._shares(output, gets)
+        by_rows = bool(gives or gets) or not self.channel_for([own]).is_gloo
+        gives, gets = self._shares(own, gives, by_rows), self._shares(output, gets, by_rows)
         payload = _payload("all_to_all", [own])._replace(elements=0, gives=gives, gets=gets)
         pieces = _each(_split(own, gives))
         demands = Demands(
@@ -223,7 +224,7 @@ class RecordedGroup(TransferGroup):
         return self._collective(Payload(0, "", 0, kind="barrier"), opts, [], [], Demands())
 
     def monitored_barrier(self, *_args: object, **_kwargs: object) -> None:
-        channel = self.channels.get("gloo") or self.channel_for([])
+        channel = self.channel_for([])
         if channel.is_gloo:
             self._signal_through_first_member(channel)
         else:
@@ -232,7 +233,9 @@ class RecordedGroup(TransferGroup):
     def allgather_coalesced(self, *_args: object, **_kwargs: object) -> Handle:
         not_emulated("all_gather_coalesced")
 
-    def _shares(self, tensor: Tensor, rows: Sequence[int]) -> tuple[int, ...]:
+    def _shares(self, tensor: Tensor, rows: Sequence[int], by_rows: bool) -> tuple[int, ...]:
+        if not (by_rows or tensor.numel() % self.size()):
+            return (tensor.numel() // self.size(),) * self.size()
         if not rows and len(tensor) % self.size():
             raise RuntimeError("Tensor's dim 0 does not divide equally across group size")
         rows = rows or [len(tensor) // self.size()] * self.size()

@@ -203,8 +203,8 @@ class TransferGroup(dist.ProcessGroup):
         calls, posts, receives = [], [], []
         for row, (sends, tensor, _, tag), part in zip(rows, transfers, parts, strict=True):
             ends = (now.rank, part.peer) if sends else (part.peer, now.rank)
-            kind = batch and channel.batches_apart, tag * channel.is_gloo
-            calls.append(channel.address(ends, ends[0], *kind, sends=sends))
+            lane = batch and channel.batches_apart, tag * channel.is_gloo
+            calls.append(channel.address(ends, ends[0], *lane, sends=sends))
             if not sends:
                 receives.append((row, tensor, part, calls[-1]))
                 continue
@@ -231,10 +231,14 @@ class TransferGroup(dist.ProcessGroup):
             held.append(self._start(self.channel_for([batch[0][1]]), batch, batch=True))
         return held[0] if len(held) == 1 else Handle.of_all(held)
 
-    def getBackendName(self) -> str:
+    def name(self) -> str:
         return "nccl" if "nccl" in self.channels else "gloo"
 
-    name = _get_backend_name = getBackendName
+    _get_backend_name = name
+
+    def getBackendName(self) -> str:
+        """For torch's C++. On hearing "gloo", DDP's logger would ask for the real backend."""
+        return "nccl" if "nccl" in self.channels else "recorded gloo"
 
     def getGroupName(self) -> str:
         return self._name
@@ -253,7 +257,7 @@ class TransferGroup(dist.ProcessGroup):
     def _get_backend(self, device: torch.device) -> Any:
         if device.type == "cpu" and "gloo" not in self.channels:
             raise RuntimeError("No backend type associated with device type cpu")
-        name = "gloo" if device.type == "cpu" else self.getBackendName()
+        name = "gloo" if device.type == "cpu" else self.name()
         return NcclBackend(name)
 
     def get_group_store(self) -> Any:

@@ -165,7 +165,7 @@ def _batch(original: Any, operations: Any) -> Any:
 def _monitored_barrier(group: Any = None, *_args: object, **_kwargs: object) -> None:
     if c10d._rank_not_in_group(group):
         return
-    if "gloo" not in c10d.get_backend(group) and not isinstance(capture.now.job.entry, Function):
+    if c10d.get_backend(group) != "gloo" and not isinstance(capture.now.job.entry, Function):
         raise ValueError("monitored_barrier is only implemented for GLOO backend.")
     (group or c10d._get_default_group()).monitored_barrier()
 

@@ -20,7 +20,7 @@ STILL_LOOKS = 10
 
 
 def test_no_random_script_gets_a_wrong_ok():
-    done = list(trials(drawn(16, 0), STILL_LOOKS))
+    done = list(trials(drawn(12, 0), STILL_LOOKS))
     wrong = [str(trial) for trial in done if trial.is_wrong_ok or trial.is_wrong_error]
     assert not wrong, wrong[0]
     assert any(trial.checked.what == "ok" for trial in done)

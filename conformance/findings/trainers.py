@@ -3,8 +3,8 @@
 python -m conformance.findings.trainers [NAME... | --write]
 
 Without names, all trials are run and the section is written. Each result is kept in
-build/trainers/, and --write makes the section of those that are there. picotron is run from the
-checkout that PIPEPROOF_PICOTRON names.
+build/trainers/, and --write makes the section of those that are there. picotron and nanotron are
+run from the checkouts that PIPEPROOF_PICOTRON and PIPEPROOF_NANOTRON name.
 """
 
 import json
@@ -34,6 +34,7 @@ _NEXT_HEADING = "## Everything that was swept"
 RELEASES = {
     "torchtitan": "torchtitan 0.2.2",
     "picotron": "picotron 59714b1",
+    "nanotron": "nanotron bc845c6",
     "deepspeed": "deepspeed",
     "megatron": "megatron-core",
 }
@@ -84,6 +85,13 @@ _CONTEXT = (
 TRIALS = [
     Trial("torchtitan-1f1b", 2, _pipelined("1F1B"), cause=_TOKENS),
     Trial("torchtitan-zbv", 2, _pipelined("ZBVZeroBubble"), _pipelined("Interleaved1F1B")),
+    Trial("torchtitan-dualpipe", 2, _pipelined("DualPipeV"), _pipelined("GPipe")),
+    Trial(
+        "torchtitan-fsdp",
+        4,
+        _pipelined("InterleavedZeroBubble", data_parallel_shard_degree=2),
+        _pipelined("LoopedBFS", data_parallel_shard_degree=2),
+    ),
     Trial("torchtitan-tp", 2, {"tensor_parallel_degree": 2}),
     Trial("picotron-1f1b", 2, {"pp_size": 2}, cause=_MICROBATCHES),
     Trial("picotron-afab", 2, {"pp_size": 2, "pp_engine": "afab"}, cause=_MICROBATCHES),
@@ -96,6 +104,9 @@ TRIALS = [
     Trial("deepspeed-zero", 4, {"zero": True}),
     Trial("megatron-pp", 2, {}),
     Trial("megatron-tp", 2, {"tp": 2}),
+    Trial("megatron-pp-tp", 4, {"tp": 2}),
+    Trial("nanotron-1f1b", 2, {"pp": 2, "pp_engine": "1f1b"}),
+    Trial("nanotron-afab", 2, {"pp": 2, "pp_engine": "afab"}),
 ]
 
 
@@ -121,6 +132,15 @@ def _picotron(folder, trial):
     return f"{train} config.json", f"{train} plain.json", ["--stand-in", "wandb,flash_attn"]
 
 
+def _nanotron(folder, trial):
+    checkout = Path(os.environ["PIPEPROOF_NANOTRON"]).resolve()
+    (folder / "nanotron.git").symlink_to(checkout)
+    inputs.for_nanotron(folder, checkout, "plain.yaml", pp=1)
+    inputs.for_nanotron(folder, checkout, **trial.settings)
+    train = "script:nanotron.git/run_train.py --config-file"
+    return f"{train} config.yaml", f"{train} plain.yaml", ["--stand-in", inputs.NANOTRON_UNUSED]
+
+
 def _own_script(name):
     def prepare(folder, trial):
         (folder / name).write_bytes((ROOT / "conformance/programs" / name).read_bytes())
@@ -133,6 +153,7 @@ def _own_script(name):
 _PREPARE = {
     "torchtitan": _torchtitan,
     "picotron": _picotron,
+    "nanotron": _nanotron,
     "deepspeed": _own_script("deepspeed_pipeline.py"),
     "megatron": _own_script("megatron_gpt.py"),
 }
@@ -146,7 +167,9 @@ def tried(trial):
         words = ["run", own, "--ranks", str(trial.ranks), flag, other, "--steps", "2", *more]
         variables = {"HF_HOME": f"{name}/cache", "HF_HUB_OFFLINE": "1"}
         if trial.trainer != "megatron":
-            variables["PYTHONPATH"] = str(inputs.packages_for(trial.trainer))
+            own_folders = ["nanotron.git/src", inputs.KERNELS] * (trial.trainer == "nanotron")
+            path = [*own_folders, inputs.packages_for(trial.trainer)]
+            variables["PYTHONPATH"] = os.pathsep.join(map(str, path))
         command = [sys.executable, "-m", "pipeproof", *words, "--time-limit", "900", "--json"]
         done = subprocess.run(command, cwd=name, env=os.environ | variables, stdout=subprocess.PIPE)
     if not done.stdout:

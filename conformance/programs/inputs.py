@@ -2,10 +2,13 @@
 
 import json
 import random
+from pathlib import Path
 
 from conformance.releases import installed
 
 WORDS = ["<s>", "</s>", *(f"word{number}" for number in range(30))]
+KERNELS = Path(__file__).with_name("plain_kernels")  # the three of flash-attn that nanotron calls
+NANOTRON_UNUSED = "triton,grouped_gemm,numba,datatrove,flash_attn.bert_padding,flash_attn.modules"
 _DATASETS = [
     *("datasets==3.6.0", "dill==0.3.8", "multiprocess==0.70.16", "pandas", "pyarrow", "pytz"),
     *("python-dateutil", "six", "xxhash", "requests", "urllib3", "charset-normalizer"),
@@ -94,14 +97,14 @@ def for_picotron(folder, checkout, **distributed):
     write_json(folder / "config.json", config)
 
 
-def for_nanotron(folder, checkout):
+def for_nanotron(folder, checkout, file="config.yaml", **parallelism):
     import yaml
 
     config = yaml.safe_load((checkout / "examples/config_tiny_llama.yaml").read_text())
     write_tokenizer(folder / "tokenizer")
     config["tokenizer"]["tokenizer_name_or_path"] = "tokenizer"
     config["profiler"] = None
-    config["parallelism"] |= {"pp": 2, "dp": 1, "tp": 1}
+    config["parallelism"] |= {"pp": 2, "dp": 1, "tp": 1, **parallelism}
     config["tokens"] |= {"sequence_length": 32, "batch_accumulation_per_replica": 4}
     config["model"]["model_config"] |= {
         "hidden_size": 32,
@@ -111,4 +114,4 @@ def for_nanotron(folder, checkout):
         "vocab_size": len(WORDS),
         "max_position_embeddings": 32,
     }
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / file).write_text(yaml.safe_dump(config))

@@ -142,7 +142,6 @@ def test_dualpipe(check, example):
 def test_nanotron(check, tmp_path):
     folder = checkout("NANOTRON")
     inputs.for_nanotron(tmp_path, folder)
-    unused = "triton,grouped_gemm,numba,datatrove,flash_attn.bert_padding,flash_attn.modules"
     train = torchrun(2, folder / "run_train.py", "--config-file", "config.yaml")
-    path = [folder / "src", HERE / "plain_kernels", inputs.packages_for("nanotron")]
-    assert_ok(check("--stand-in", unused, *train, path=path), [2, 1])
+    path = [folder / "src", inputs.KERNELS, inputs.packages_for("nanotron")]
+    assert_ok(check("--stand-in", inputs.NANOTRON_UNUSED, *train, path=path), [2, 1])

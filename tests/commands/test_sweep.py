@@ -5,9 +5,10 @@ import pytest
 from pipeproof.cli.main import main
 from pipeproof.commands import sizes
 from pipeproof.commands.search import search
-from pipeproof.commands.sweep import parse_range, sweep
+from pipeproof.commands.sweep import sweep
 from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Size
+from pipeproof.core.ranges import parse_range
 from pipeproof.core.settings import Settings
 from pipeproof.render.sweep import sweep_text
 

@@ -8,10 +8,10 @@ from pipeproof.check.result import CheckResult
 from pipeproof.cli.options import Html, Json, Subject, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.check import check
-from pipeproof.commands.sweep import parse_range
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError
 from pipeproof.core.options import Flag
+from pipeproof.core.ranges import parse_range
 from pipeproof.core.settings import Settings
 from pipeproof.render.check import check_text
 from pipeproof.sources.subjects import subject_of

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pipeproof.cli.options import Html, Json, Operand, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.compare import compare
-from pipeproof.commands.sweep import parse_range
 from pipeproof.core.options import Flag
+from pipeproof.core.ranges import parse_range
 from pipeproof.render.compare import compare_text
 from pipeproof.text.files import write_text
 from pipeproof.text.inputs import guarding

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pipeproof.cli.options import Json, Operand, Subject, flags_of
 from pipeproof.cli.output import finish
 from pipeproof.commands.diff import diff
-from pipeproof.commands.sweep import parse_range
 from pipeproof.core.options import Flag
+from pipeproof.core.ranges import parse_range
 from pipeproof.render.diff import diff_text
 
 

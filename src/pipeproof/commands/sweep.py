@@ -1,6 +1,5 @@
 """`check` over ranges of sizes."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,11 +9,11 @@ from typing import Literal
 from pipeproof.check.result import CheckResult
 from pipeproof.commands.check import check
 from pipeproof.commands.points import point_of
-from pipeproof.core.errors import InputError, quoted
+from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Basis, Fault, FaultKind, Size, Verdict
 from pipeproof.core.limits import MAX_MICROBATCHES, require_at_most, require_size_within_limits
+from pipeproof.core.ranges import parse_range as parse_range  # released under this module
 from pipeproof.core.settings import Settings, whole_number
-from pipeproof.core.units import split_list
 from pipeproof.sources.subject import Subject
 from pipeproof.sources.subjects import subject_of
 
@@ -23,7 +22,6 @@ Progress = Callable[[int, int], None]  # sizes done, sizes in all
 Values = Sequence[int] | None  # None leaves the number to the settings, or to the subject
 
 MAX_SIZES = 100_000
-_RANGE = re.compile(r"([0-9]{1,30})(?:\s*\.\.\s*([0-9]{1,30})(?:\s*:\s*([0-9]{1,30}))?)?")
 
 
 @dataclass(frozen=True)
@@ -57,26 +55,6 @@ class SweepResult:
 
     def count(self, outcome: Outcome) -> int:
         return sum(point.outcome == outcome for point in self.points)
-
-
-def parse_range(text: str, flag: str) -> tuple[int, ...]:
-    """`4`, `2..8` with both ends, `8..64:8` with a step, or several with commas between."""
-    values: set[int] = set()
-    for part in split_list(text, flag):
-        match = _RANGE.fullmatch(part.strip())
-        if not match:
-            raise InputError(
-                f"{flag} takes a number or a range, such as 4, 2..8, 8..64:8 or 2,4,8, "
-                f"not {quoted(text)}"
-            )
-        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
-        if first < 1:
-            raise InputError(f"{flag} must be at least 1, not {first}")
-        if last < first or step < 1:
-            raise InputError(f"{flag} {part.strip()} is empty; a range counts upwards, as in 2..8")
-        require_at_most(last, MAX_MICROBATCHES, flag)
-        values.update(range(first, last + 1, step))
-    return tuple(sorted(values))
 
 
 def sweep(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from pipeproof.commands.sweep import MAX_SIZES, parse_range
+from pipeproof.commands.sweep import MAX_SIZES
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError, quoted
 from pipeproof.core.findings import Place, Size
@@ -21,6 +21,7 @@ from pipeproof.core.limits import (
 )
 from pipeproof.core.modes import Modes
 from pipeproof.core.options import options_of
+from pipeproof.core.ranges import parse_range
 from pipeproof.core.running import Running
 from pipeproof.core.settings import Settings
 from pipeproof.core.units import parse_bytes

@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# pip compiles on one core. Some packages ship files that are no valid Python, which is no matter.
+COMPILE := -$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib
 PYTEST := $(BIN)/pytest -n auto --dist loadgroup
 
 .PHONY: gate test lint conformance gpu bench mutants setup
@@ -56,4 +58,5 @@ $(VENV)/.frameworks: $(VENV)/.dev
 	$(INSTALL) paddlepaddle
 	$(INSTALL) --no-deps megatron-core
 	DS_BUILD_OPS=0 $(INSTALL) --no-deps --no-build-isolation deepspeed
+	$(COMPILE)
 	touch $@

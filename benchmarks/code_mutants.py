@@ -20,10 +20,7 @@ PARTS = {
     "check": (["src/pipeproof/check/*"], ["tests/check"]),
     "prove": (
         [f"src/pipeproof/prove/{name}.py" for name in _DECIDING.split()],
-        [
-            *("tests/prove", "tests/commands/test_prove.py"),
-            *("--ignore=tests/prove/sharded", "--ignore=tests/prove/test_model_mutants.py"),
-        ],
+        ["tests/prove", "tests/commands/test_prove.py", "--ignore=tests/prove/sharded"],
     ),
 }
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.measuring import report
+from conformance.pages.browser import Tab, chromium
 from pipeproof.commands.check import check
 from pipeproof.core.settings import Settings
 from pipeproof.render.html.page import page
-from tests.render.html.browser import Tab, chromium
 
 SLOWEST_FRAME_MS = 100
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from conformance.pages.browser import Tab, chromium
 from pipeproof.commands.check import check
 from pipeproof.core.settings import Settings
 from pipeproof.render.html.page import page
-from tests.render.html.browser import Tab, chromium
 
 PICTURE = Path(__file__).with_name("timeline.png")
 CONTROLS = "#timeline > p, #timeline .toolbar, #overview, [data-fault]"

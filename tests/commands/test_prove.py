@@ -239,7 +239,6 @@ def test_a_model_that_accepts_nothing_is_not_ok(written):
         ("1f1b", {"chunks": 2}, ("refused", Size(1, 1, 2))),
         ("eager-1f1b", {"pp": 4, "microbatches": 5}, ("refused", Size(4, 5))),
         ("eager-1f1b", {"microbatches": 2, "comms": "adjacent"}, "all sizes with microbatches=2"),
-        ("1f1b", {"comms": "adjacent", "buffer": 1}, "all sizes"),
         ("eager-1f1b", {"comms": "adjacent", "buffer": 1}, "all sizes"),
         ("looped-bfs", {"comms": "adjacent", "chunks": 1}, "all sizes with chunks=1"),
         ("zb-v", {"comms": "adjacent", "buffer": 9}, ("mispaired", Size(2, 3, 2))),

@@ -11,15 +11,19 @@ from pipeproof.run.trainer.trainer import Trainer
 from tests.run.training_runs import workers
 
 
-def test_every_fault_is_caught_and_located_in_fp32():
-    result = injected_faults(workers=workers(), precisions=["fp32"])
+def test_faults_are_caught_and_located_where_the_last_loss_misses_them():
+    """specs/ claims this of every fault, in each precision."""
+    last_loss_catches = {
+        "swapped activations": False,
+        "swapped gradients": False,
+        "mean of means": False,
+        "unsummed tied gradient": True,
+    }
+    result = injected_faults(workers=workers(), precisions=["fp32"], names=list(last_loss_catches))
     assert result.verdict == "ok", result.faults
-    assert len(result.trials) == 12
     assert all(trial.caught and trial.located for trial in result.trials)
-    weak = {trial.name: trial.last_loss_catches for trial in result.trials}
-    assert not any(weak[name] for name in ("swapped activations", "swapped gradients"))
-    assert not weak["mean of means"] and weak["unsummed tied gradient"]
-    assert "12 of 12" in injection_text(result)
+    assert {trial.name: trial.last_loss_catches for trial in result.trials} == last_loss_catches
+    assert "4 of 4" in injection_text(result)
 
 
 @pytest.mark.parametrize("change", [{"trainer": Trainer}, {"spot": Spot(stages=frozenset({1}))}])

@@ -5,9 +5,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from conformance.pages.browser import Tab, chromium, chromium_path
 from pipeproof.render.html.page import page
 from tests.render.html import samples
-from tests.render.html.browser import Tab, chromium, chromium_path
 from tests.render.html.samples import HOSTILE, checked
 
 pytestmark = pytest.mark.xdist_group("browser")

@@ -5,15 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
+from importlib.metadata import Distribution, distribution
 from pathlib import Path
 
-import pytest
+from packaging.requirements import Requirement
 
 from tests.building import DATA
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[1]
 SPEC = 'subject = "mine.py"\n\n[[claim]]\nholds = "deadlock-free"\nsizes = "all"\n'
 
 
@@ -42,21 +42,29 @@ def committed_copy(folder):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_proves_checks_gates_and_runs(source, tmp_path):
+def lend_dependencies(needy, packages):
+    """Links what it declares, and only that, from the tests' own environment."""
+    for requirement in map(Requirement, needy.requires or ()):
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            needed = distribution(requirement.name)
+            assert needed.version in requirement.specifier
+            for top in {file.parts[0] for file in needed.files} - {"..", "__pycache__"}:
+                if not (packages / top).exists():
+                    (packages / top).symlink_to(needed.locate_file(top))
+            lend_dependencies(needed, packages)
+
+
+def test_an_install_from_git_proves_checks_gates_and_runs(tmp_path):
     checkout, venv = committed_copy(tmp_path / "checkout"), tmp_path / "venv"
     pip = (sys.executable, "-m", "pip")
-    if source == "wheel":
-        call(*pip, "wheel", "--no-deps", checkout, cwd=tmp_path)
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        requirement = f"git+{checkout.as_uri()}"
+    call(*pip, "wheel", "--no-deps", f"git+{checkout.as_uri()}", cwd=tmp_path)
+    (wheel,) = tmp_path.glob("*.whl")
     call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
-    call(
-        *pip, "--python", venv / "bin/python", "install", "--no-compile", requirement, cwd=tmp_path
-    )
+    install = ("--python", venv / "bin/python", "install", "--no-deps", "--no-compile", wheel)
+    call(*pip, *install, cwd=tmp_path)
     shutil.rmtree(checkout)
     (packages,) = venv.glob("lib/*/site-packages")
+    lend_dependencies(Distribution.at(*packages.glob("pipeproof-*.dist-info")), packages)
     assert not list(packages.glob("torch*")) + list(packages.glob("models"))
 
     home = tmp_path / "home"
@@ -80,5 +88,5 @@ def test_an_install_proves_checks_gates_and_runs(source, tmp_path):
     assert "torch" in pipeproof(running, status=2).stderr
 
     # Lend it the tests' own torch, which is too large to install a second time.
-    (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "lent.pth").write_text(str(distribution("torch").locate_file("")))
     assert json.loads(pipeproof(running).stdout)["verdict"] == "ok"

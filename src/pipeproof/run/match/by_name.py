@@ -26,31 +26,50 @@ def by_name(run: Sequence[Parameter], reference: Sequence[Parameter]) -> Links:
 
 
 def by_order(run: Sequence[Parameter], reference: Sequence[Parameter]) -> Links:
-    """A guess: the stages, one after another, have the reference's shapes in its order."""
-    groups = without_replicas(run)
-    by_rank = sorted(groups, key=lambda group: group[0].rank)
+    """A guess: the stages, one after another, have the reference's shapes or shards of them."""
+    by_rank = _in_one_place(run)
     looped = sorted(by_rank, key=lambda group: group[0].chunk)
-    names = {(group[0].rank, group[0].root, group[0].chunk) for group in groups}
+    names = {(group[0].rank, group[0].root, group[0].chunk) for group in by_rank}
     # Several modules of one class on a rank are chunks of an interleaved schedule.
     is_looped = len({(rank, root) for rank, root, _ in names}) < len(names)
     for order in (looped, by_rank) if is_looped else (by_rank,):
-        if [group[0].shape for group in order] == [parameter.shape for parameter in reference]:
-            return {
-                p: [whole(p, target, True)] for target, group in enumerate(order) for p in group
-            }
+        if len(order) == len(reference) and all(map(_fits, (g[0] for g in order), reference)):
+            shards = {n: g for n, g in enumerate(order) if g[0].shape != reference[n].shape}
+            wholes = ((p, n) for n, group in enumerate(order) if n not in shards for p in group)
+            return {p: [whole(p, n, True)] for p, n in wholes} | _in_rank_order(shards, reference)
     return {}
+
+
+def _in_one_place(run: Sequence[Parameter]) -> list[list[Parameter]]:
+    """For each place in each stage, in order: its replicas, shards and tied copies.
+
+    Ranks are of one stage if they have the same names and shapes, and a gradient in common.
+    """
+    held: dict[int, list[Parameter]] = {}
+    for parameter in run:
+        held.setdefault(parameter.rank, []).append(parameter)
+    forms = {rank: [(p.names, p.shape) for p in own] for rank, own in held.items()}
+    groups = without_replicas(run)
+    stages = {rank: rank for rank in held}
+    for first, *others in (group for group in groups if group[0].gradient.any()):
+        for other in (p for p in others if forms[p.rank] == forms[first.rank]):
+            stages[other.rank] = min(stages[other.rank], first.rank)
+    places: dict[tuple[int, int], list[Parameter]] = {}
+    for group in groups:
+        rank = group[0].rank
+        places.setdefault((stages[rank], held[rank].index(group[0])), []).extend(group)
+    return [places[place] for place in sorted(places)]
+
+
+def _fits(parameter: Parameter, of: Parameter) -> bool:
+    return parameter.shape == of.shape or cut_dimension(parameter, of) is not None
 
 
 def _namesake(
     parameter: Parameter, named: dict[str, list[int]], reference: Sequence[Parameter]
 ) -> int | None:
     for name in parameter.names:
-        fitting = [
-            target
-            for target in named.get(name, ())
-            if reference[target].shape == parameter.shape
-            or cut_dimension(parameter, reference[target]) is not None
-        ]
+        fitting = [target for target in named.get(name, ()) if _fits(parameter, reference[target])]
         if len(fitting) > 1:
             fitting = [target for target in fitting if reference[target].root == parameter.root]
         if len(fitting) == 1:
@@ -74,7 +93,7 @@ def _in_rank_order(
         values = [digest(shard.first, shard.first.dtype) for shard in own]
         distinct = list(dict.fromkeys(values))
         for n, (shard, value) in enumerate(zip(own, values, strict=True)):
-            key = shard.rank, module_of(shard.names[0])
+            key = shard.rank, module_of(shard.names[0]) if shard.names else ""
             block = distinct.index(value) if len(distinct) == count else blocks.get(key, n) % count
             blocks.setdefault(key, block)
             links[shard] = [cut(target, of, dim, torch.arange(length) + block * length, True)]

@@ -23,8 +23,9 @@ ROWS = {
     "zb-v": ("ZBVZeroBubble", "zb-v", {"chunks": 2}),
     "recompute": ("1F1B", "1f1b", {"recompute": True}),
     "recompute-fthenb": ("GPipe", "fthenb", {"recompute": True}),
-    "recompute-zb-v": ("ZBVZeroBubble", "zb-v", {"chunks": 2, "recompute": True}),
+    "dualpipe-v": ("DualPipeV", "dualpipe-v", {"chunks": 2}),
     "fsdp": ("1F1B", "1f1b", {"dp": 2}),
+    "fsdp-zb-v": ("ZBVZeroBubble", "zb-v", {"chunks": 2, "dp": 2}),
     "tp": ("1F1B", "1f1b", {"dp": 2, "tp": 2}),
     "whole": ("1F1B", "1f1b", {}),
 }

@@ -16,6 +16,14 @@ def test_each_rank_is_planned_with_what_the_script_holds_or_a_little_more():
     assert 0.999 < min(ratios) <= max(ratios) < 1.05
 
 
+def test_a_checkpoint_in_pytorchs_split_backward_is_not_planned():
+    given = {"pp": 2, "microbatches": 4, "model": f"{FILE}:task", "recompute": True}
+    result = api.compare("zb-v", "1f1b", **given)
+    assert [entry.subject for entry in result.ranked] == ["1f1b"]
+    assert result.left_out[0].reason.startswith("unknown: in a split backward")
+    assert api.compare("zb-v", runtime="lean", **given).ranked
+
+
 def compared(factory, more=""):
     return call(f"compare 1f1b --pp 2 --microbatches 4 {more} --model", f"{FILE}:{factory}")
 

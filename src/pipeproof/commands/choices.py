@@ -9,6 +9,7 @@ from pipeproof.check.activations import peak_activations
 from pipeproof.check.result import CheckResult
 from pipeproof.commands.check import check
 from pipeproof.commands.ranking import LeftOut, Ranked, left_out
+from pipeproof.core.actions import Kind
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError, Refused
 from pipeproof.core.findings import Fault, Size
@@ -23,6 +24,10 @@ from pipeproof.sources.subject import Subject
 from pipeproof.sources.subjects import subject_of
 
 MAX_CHOICES = 20_000
+_REDONE_FOR_EACH_WEIGHT = (
+    "unknown: in a split backward, PyTorch redoes a checkpoint for each weight and keeps much of "
+    "it, which can double the peak. Use `check --shapes-only` of your script, or --runtime lean."
+)
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,8 @@ def weigh(choice: Choice, cut: Callable[[int], Stages], *, as_pytorch: bool) -> 
         entry = replace(entry, peak_shares=_rounded(layers * size.pp / sum(stages.layers)))
     if stages.bytes is None:
         return entry
+    if as_pytorch and stages.checkpoints and program.actions.are(Kind.W).any():
+        return LeftOut(subject.name, size, _REDONE_FOR_EACH_WEIGHT)
     # Only Schedule1F1B, whose transfers are fused, lets go of its sends within the step.
     messages = Messages(result.buffers, as_pytorch, as_pytorch and result.comms != "fused")
     peaks = rank_peaks(program, stages.bytes, size.microbatches, messages)

@@ -49,7 +49,7 @@ def measured_stages(profile: Profile, costs: Costs, modes: Modes, pp: int, count
         weight_time=weight,
         message_bytes=tuple(stage.sent for stage in sizes),
     )
-    return Stages(own, lengths if layers else None, sizes)
+    return Stages(own, lengths if layers else None, sizes, modes.recompute or profile.checkpoints)
 
 
 def _work(profile: Profile, first: int, end: int) -> tuple[float, float, float]:

@@ -31,6 +31,7 @@ class Stages:
     costs: Costs  # by stage, as `check` takes them
     layers: tuple[int, ...] | None = None  # of each, where the model's are known
     bytes: tuple[StageBytes, ...] | None = None
+    checkpoints: bool = False  # some of the forward is redone within a backward
 
 
 def whole_layers(layers: int, stages: int) -> tuple[int, ...]:

@@ -43,7 +43,7 @@ def _subject_text(run: SubjectRun) -> str:
     if rest := run.faults[_MOST_FAULTS:]:
         kinds = ", ".join(dict.fromkeys(fault.kind for fault in rest))
         heads.append(f"  And {len(rest)} more ({kinds}), which --json lists.")
-    replayed = [REPLAYED] * bool(run.comparisons and "numbers" in run.not_checked)
+    replayed = [REPLAYED] * run.is_replay
     blocks = [
         replayed,
         aligned([HEADER, *stage_rows(run.diagnosis)]) if run.diagnosis else [],

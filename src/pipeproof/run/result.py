@@ -119,6 +119,11 @@ class SubjectRun:
     peak_activations: tuple[int, ...] | None = None  # these two as `check` gives them
     peak_bytes: tuple[int, ...] | None = None
 
+    @property
+    def is_replay(self) -> bool:
+        """Its figures are those of the reference executor, and not of the subject's own code."""
+        return bool(self.comparisons) and self.reference is None and "numbers" in self.not_checked
+
 
 @dataclass(frozen=True)
 class RunResult:

@@ -35,3 +35,4 @@ def assert_found(flags, first, found, words):
 def assert_unknown(flags, words):
     result = run(flags)
     assert result.verdict == "unknown" and words in result.notes[0]
+    assert not result.is_replay and sum(words in note for note in result.notes) == 1

@@ -1,5 +1,6 @@
 """Departures that may be no fault of the run. They make the verdict `unknown`, and never `ok`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import hypot, isfinite
@@ -52,7 +53,8 @@ class Doubts:
         return list(found)
 
     def _doubt(self, reason: str) -> None:
-        if not any(known[:30] == reason[:30] for known in self.reasons):
+        """A cause is given once, with the figures of the first step that shows it."""
+        if _kind_of(reason) not in map(_kind_of, self.reasons):
             self.reasons.append(reason)
 
     def _is_among_copies(self, measurement: Measurement) -> bool:
@@ -108,6 +110,10 @@ class Doubts:
                 "different orders or shapes, so their masks differ; turn dropout off"
             )
         return None
+
+
+def _kind_of(reason: str) -> str:
+    return re.sub(r"\d+", "", reason)[:30]
 
 
 def samples_apart(run: Sequence[Feed], right: Sequence[Feed]) -> tuple[int, int, int]:

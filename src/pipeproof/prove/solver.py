@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import z3
 
@@ -48,6 +48,12 @@ class Query:
         comment = " ".join(self.name.split())
         head = f"; {comment}\n(set-logic {self.logic})\n(set-info :status {self.status})\n"
         return f"{head}{self.body}(check-sat)\n"
+
+
+# What this process has shown to be impossible, by the condition and the sizes that were fixed.
+# Claims on one schedule share most of their obligations, whatever the machine.
+_impossible: dict[tuple[Expr, frozenset[tuple[str, int]]], Query] = {}
+_MOST_REMEMBERED = 4096
 
 
 class Values(dict[str, int]):
@@ -156,6 +162,18 @@ class Solver:
         return False
 
     def _solve(self, name: str, failure: Expr, fixed: Mapping[str, int]) -> Answer:
+        self.deadline.require_time()
+        key = failure, frozenset(fixed.items())
+        if known := _impossible.get(key):
+            return Answer(replace(known, name=name))
+        answer = self._put_to_z3(name, failure, fixed)
+        if answer.counterexample is None:
+            if len(_impossible) >= _MOST_REMEMBERED:
+                _impossible.clear()
+            _impossible[key] = answer.query
+        return answer
+
+    def _put_to_z3(self, name: str, failure: Expr, fixed: Mapping[str, int]) -> Answer:
         try:
             encoding = encode(failure, fixed)
         except TooLarge as error:

@@ -155,6 +155,12 @@ def test_a_peak_that_changes_at_large_sizes(subject):
     assert prove(named, peak_equals=found, **claim).verdict == "ok"
 
 
+def test_a_blank_is_no_action_so_a_refusal_may_follow_it(tmp_path):
+    source = "def schedule(pp, rank, microbatches):\n yield None\n assert pp < 2\n"
+    result = api.check(f"schedule:{written(tmp_path, source)}:schedule", pp=2, microbatches=1)
+    assert (result.faults[0].kind, result.partly_refused) == ("refused", False)
+
+
 def test_state_between_calls_is_unknown_with_its_line(tmp_path):
     path = written(
         tmp_path,

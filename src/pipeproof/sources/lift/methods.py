@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pipeproof.formulas.algebra import ZERO, normal
-from pipeproof.sources.lift import builtins, dicts, iteration, lists, operators, tallies, text
+from pipeproof.sources.lift import (
+    builtins,
+    dicts,
+    iteration,
+    iterators,
+    lists,
+    operators,
+    tallies,
+    text,
+)
 from pipeproof.sources.lift.code import NODES, type_of
 from pipeproof.sources.lift.paths import Run
 from pipeproof.sources.lift.values import UNBOUND, Key, Nodes, Text, Value
@@ -66,7 +75,7 @@ def _entries(run: Run, table: Value, /, *, pairs: bool) -> Value:
         value = operators.item_of(run, table, key)
         return (key, value) if pairs else value
 
-    return builtins.mapping(run, table, entry, is_view=True)
+    return iterators.mapping(run, table, entry, is_view=True)
 
 
 def _join(run: Run, between: Value, items: Value, /) -> Value:
@@ -95,7 +104,9 @@ _METHODS: dict[tuple[type | None, str], builtins.Native] = {
     (dict, "get"): _get,
     (dict, "setdefault"): _set_default,
     (dict, "pop"): _pop_entry,
-    (dict, "keys"): lambda run, table, /: builtins.mapping(run, table, lambda key: key, True),
+    (dict, "keys"): lambda run, table, /: iterators.mapping(
+        run, table, lambda key: key, is_view=True
+    ),
     (dict, "values"): lambda run, table, /: _entries(run, table, pairs=False),
     (dict, "items"): lambda run, table, /: _entries(run, table, pairs=True),
     (str, "join"): _join,

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from pipeproof.commands.terms import changes_of_terms
 from pipeproof.core.errors import InputError
 from pipeproof.gate.accepted_sizes import change_of_peak
+from pipeproof.gate.terms import changes_of_terms
 from tests.gate.scratch import DATA, PROJECT, SPEC
 
 BASELINE = "specs/baseline.json"

@@ -15,13 +15,13 @@ from msgspec import Meta, Struct, structs
 
 from pipeproof.commands.changes import changes_between, now_does
 from pipeproof.commands.points import Change, Outcome, Point
-from pipeproof.commands.terms import changes_of_terms
 from pipeproof.core.errors import InputError
 from pipeproof.core.findings import Basis, Place, Size
 from pipeproof.gate.accepted_sizes import USUAL_SAMPLES, change_of_peak, change_of_rules
 from pipeproof.gate.question import Claim, Question
 from pipeproof.gate.result import Finding
 from pipeproof.gate.spec import Property
+from pipeproof.gate.terms import changes_of_terms
 from pipeproof.text.files import read_text
 from pipeproof.text.json_text import parse_json
 from pipeproof.text.strict import convert

@@ -1,6 +1,7 @@
 """The terms on which a claim was judged, as far as its subject chose them and not its spec."""
 
 from pipeproof.commands.terms import Terms, own_terms, terms_of_program
+from pipeproof.commands.terms import changes_of_terms as changes_of_terms
 from pipeproof.core.errors import InputError, quoted, unknown_name
 from pipeproof.core.findings import Place
 from pipeproof.gate.question import Question

@@ -107,8 +107,7 @@ def _torch(schedule: str, options: Mapping[str, str], chunks: Expr) -> Entry | s
             runs_transfers=True,
             one_chunk=True,
         )
-    runtime = runtime_functions(cls, schedules)
-    if runtime_digest(runtime) not in KNOWN_RUNTIMES.values():
+    if runtime_digest(cls, schedules) not in KNOWN_RUNTIMES.values():
         return (
             "the code that places and runs this schedule's transfers is not that of torch "
             f"{' or '.join(KNOWN_RUNTIMES)}'s _PipelineScheduleRuntime, for which there is a lemma"
@@ -117,6 +116,8 @@ def _torch(schedule: str, options: Mapping[str, str], chunks: Expr) -> Entry | s
         f"_PipelineScheduleRuntime.{_RUNTIME[-1]}": pytorch.prepare_schedule_with_comms,
         **dict(zip(_MAPPINGS, (pytorch.RankOfStage, pytorch.StagesOfRank), strict=True)),
     }
+    runtime = _runtime_functions(cls, schedules)
+    methods = (f for f in runtime if getattr(cls, f.__name__, None) is f)
     return Entry(
         pytorch.several_stages,
         (cls, PP, _BUILDER, MICROBATCHES, chunks, switches, RANK),
@@ -125,11 +126,11 @@ def _torch(schedule: str, options: Mapping[str, str], chunks: Expr) -> Entry | s
         action,
         given=(_BUILDER >= 0) & (_BUILDER < PP),
         placement="torch",
-        sealed=frozenset(f.__name__ for f in runtime if getattr(cls, f.__name__, None) is f),
+        sealed=frozenset(f.__name__ for f in methods),
     )
 
 
-def runtime_functions(cls: type, schedules: Any) -> set[FunctionType]:
+def _runtime_functions(cls: type, schedules: Any) -> set[FunctionType]:
     """Those that are not lifted, and all in their package that they name."""
     package, functions = schedules.__package__, set()
     pending = [getattr(cls, name, None) for name in _RUNTIME]
@@ -145,7 +146,8 @@ def runtime_functions(cls: type, schedules: Any) -> set[FunctionType]:
     return functions
 
 
-def runtime_digest(functions: set[FunctionType]) -> str:
+def runtime_digest(cls: type, schedules: Any) -> str:
+    functions = _runtime_functions(cls, schedules)
     sources = sorted(inspect.getsource(function.__code__) for function in functions)
     return hashlib.sha256("".join(sources).encode()).hexdigest()[:32]
 

@@ -76,7 +76,7 @@ class Script:
             kind = replace(self.subject.kind, at=lambda *_: calls)
             checked = check(replace(self.subject, kind=kind), self.settings, details=False)
             if _gap_in(recording):
-                numbers = Numbers(undecided=("the run went on with made-up values",))
+                numbers = Numbers(undecided=("the emulated run may not be the real one",))
             else:
                 launcher = Launcher(self.reference_ranks, self._record_reference)
                 numbers = compare(notebook, self.ranks, launcher, self.steps, Path(folder))

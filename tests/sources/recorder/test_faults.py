@@ -201,6 +201,39 @@ def test_a_wait_for_a_file_is_no_ok(tmp_path):
     assert result.verdict == "unknown" and "sleeps in a wait" in result.notes[0]
 
 
+def test_nor_is_one_whose_file_is_there_at_once(tmp_path):
+    def waits(rank):
+        (dist.recv if rank else dist.send)(gpu(), 1 - rank)
+        while not tmp_path.exists():
+            time.sleep(0.01)
+
+    def only_looks(rank):
+        for _ in range(2):
+            (dist.recv if rank else dist.send)(gpu(), 1 - rank)
+            assert tmp_path.exists()
+
+    result = judged(waits)
+    assert result.verdict == "unknown" and "waits for a file" in result.notes[0]
+    assert outcome(only_looks) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("work", "expected"),
+    [
+        (lambda: gpu() + torch.ones_like(gpu(), device="cpu"), "unknown"),
+        (lambda: nn.Embedding(4, 4).cuda()(torch.arange(2)), "unknown"),
+        (lambda: gpu() * torch.tensor(2.0), "ok"),
+        (lambda: gpu().flatten()[torch.arange(1)], "ok"),
+    ],
+)
+def test_operands_on_host_and_gpu(work, expected):
+    def step(rank):
+        (dist.recv if rank else dist.send)(gpu(), 1 - rank)
+        work()
+
+    assert outcome(step) == expected
+
+
 def two_microbatches(order, send=torch.detach, receive=lambda buffer: buffer, free=False):
     def step(rank):
         layer, held = nn.Linear(4, 4).cuda(), []

@@ -195,6 +195,8 @@ def _write_down(
         waits = waits and kwargs.get("output_size") is None
     if 0 < len(on_host) < len(reads) + len(writes):
         staged = [use for use in reads if use[1].device == CPU]
+        if traits.on_one_device and any(t.dim() and t.numel() for t, _, _ in on_host):
+            writer.gap(f"{name} gets tensors of both host and GPU, which CUDA refuses", place)
         if name in ("_to_copy", "copy_"):
             waits = not kwargs.get("non_blocking", len(args) > 2 and args[2])
             host = on_host[0][1]

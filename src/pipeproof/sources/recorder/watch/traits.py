@@ -11,6 +11,10 @@ INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 _ONLY_METADATA = ("_unsafe_view", "is_same_size", "is_pinned", "_has_compatible_shallow_copy_type")
 # Their kernels call back into Python, where the operators and collectives must be seen.
 _OPENED = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
+_ON_ONE_DEVICE = {
+    *("mm", "addmm", "bmm", "baddbmm", "convolution", "embedding", "native_layer_norm"),
+    *("cat", "stack", "gather", "index_select", "nll_loss_forward", "mse_loss"),
+}
 _FUSED = ("flex_attention", "flex_attention_backward")
 
 
@@ -23,6 +27,7 @@ class Traits:
     fills: bool = True
     is_random: bool = False
     waits: bool = False  # the host needs values from the device
+    on_one_device: bool = False  # a GPU refuses it a tensor of the host, but for a single number
     inner: Any = None  # the kernel to call, if it is made of operators that must be seen
 
 
@@ -51,6 +56,7 @@ def traits_of(func: Any) -> Traits | None:
         is_random=torch.Tag.nondeterministic_seeded in tags,
         waits=name not in INDEXING
         and (torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags),
+        on_one_device=torch.Tag.pointwise in tags or name in _ON_ONE_DEVICE,
         inner=_inner_kernel(func),
     )
 

@@ -123,7 +123,9 @@ def init(
     root = git_root() or Path.cwd()
     if ignored := not_in_a_clone(read, root):
         more = f" and {counted(len(ignored) - 1, 'more file')}" * (len(ignored) > 1)
-        warnings.append(f"git ignores {ignored[0]}{more}, which was read; CI will need it.")
+        warnings.append(
+            f"git ignores {ignored[0]}{more} that the command opened; CI may need the same."
+        )
     if workflow and (texts or covered):
         names = list(filter(None, [*covered, *map(tried.get, texts)]))
         needs = needs_of(names, read, launch.running.stand_ins, root)

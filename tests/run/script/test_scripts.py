@@ -83,6 +83,12 @@ def test_dropout_is_compared_against_the_same_ranks():
     ]
 
 
+def test_a_reference_may_initialise_its_shards_at_random():
+    flags = "--layout dtensor --clip none --redraw --layers 1 --microbatches 1"
+    result = run(flags, against=script(flags), steps=1)
+    assert result.verdict == "ok", result.notes
+
+
 def test_what_check_finds_is_reported():
     result = run("--mistake receives-first")
     assert result.faults[0].kind == "deadlock"

@@ -23,6 +23,7 @@ add("--dropout", type=float, default=0.0)
 add("--microbatches", type=int, default=4)
 add("--layers", type=int, default=2)
 add("--seed", type=int, default=0)
+add("--redraw", action="store_true")  # a weight, once it is a DTensor
 add("--mistake", default="")
 add("--by", type=float, default=4.0)
 args = parser.parse_args()
@@ -127,6 +128,8 @@ def build():
             "head": parallel.ColwiseParallel(input_layouts=Shard(1), output_layouts=Replicate()),
         }
         parallel.parallelize_module(model, dist.init_device_mesh(device, (world,)), plan)
+        if args.redraw:
+            nn.init.normal_(model.head.weight)
     if layout == "fsdp":
         from torch.distributed.fsdp import FullyShardedDataParallel
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
+from torch._ops import HigherOrderOperator
 from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -29,6 +31,8 @@ class Operators(TorchDispatchMode):
     The unit is that of the result's type, or `shake` if the run computes in a coarser one.
     """
 
+    supports_higher_order_operators = True
+
     def __init__(
         self, modules: Modules, guard: Guard, shake: float | None, in_step: Callable[[], bool]
     ) -> None:
@@ -46,9 +50,13 @@ class Operators(TorchDispatchMode):
     ) -> Any:
         if any(issubclass(kind, DTensor) for kind in types):
             return NotImplemented
+        is_nested = isinstance(operator, HigherOrderOperator)
+        if is_nested and (kernel := operator.py_kernels.get(DispatchKey.CUDA)):
+            with self:  # as for DTensor's random numbers, whose draws must be seen
+                return kernel(*args, **(kwargs or {}))
         result = operator(*args, **(kwargs or {}))
-        name = operator.overloadpacket.__name__
-        if torch.Tag.nondeterministic_seeded in operator.tags:
+        name = operator.name() if is_nested else operator.overloadpacket.__name__
+        if not is_nested and torch.Tag.nondeterministic_seeded in operator.tags:
             self._note_draw(operator, name, args, kwargs or {})
         if self._shake is not None and (name in _PRODUCTS or any(word in name for word in _SUMS)):
             self._move(name, args, result)

@@ -63,10 +63,15 @@ def notebook_in(folder: Path, name: str) -> Notebook:
 
 def compare(run: Notebook, ranks: int, reference: Launcher, steps: int, folder: Path) -> Numbers:
     """`run` has the notes of a launch that asked for `steps`. `folder` takes the reference's."""
+    # Sums are taken in small pieces. On a busy machine, threads would mostly wait for each other.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
         return _Comparison(run, ranks, reference, steps, folder).numbers()
     except Undecided as why:
         return Numbers(undecided=(str(why),))
+    finally:
+        torch.set_num_threads(threads)
 
 
 class _Comparison:

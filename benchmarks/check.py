@@ -68,7 +68,7 @@ def write_with_a_fault(clean: Path, path: Path) -> None:
 
 def main() -> None:
     small = measure(["check", SMALL], runs=11)
-    report("check, small file", small, "under 0.5 s", small.seconds < 0.5)
+    report("check, small file", small, "under 0.33 s", small.seconds < 0.33)
     # A child's peak memory starts from its parent's, so this process stays small.
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
@@ -80,8 +80,8 @@ def main() -> None:
         print(f"PyTorch's _simulate_comms_compute, {actions:,} actions: {peer:.1f} s")
         base = measure(["check", clean, "--json"])
         speedup = peer / base.seconds
-        met = speedup >= 10 and base.peak_mib < 1024
-        report("check, the same", f"{base}, {speedup:.1f} times faster", "10 times, 1 GiB", met)
+        met = speedup >= 20 and base.peak_mib < 1024
+        report("check, the same", f"{base}, {speedup:.1f} times faster", "20 times, 1 GiB", met)
 
         fault = measure(["check", faulty, "--json"], status=1)
         steps = len(json.loads(fault.output)["faults"][0]["steps"])

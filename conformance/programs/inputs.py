@@ -13,6 +13,7 @@ _DATASETS = [
     *("datasets==3.6.0", "dill==0.3.8", "multiprocess==0.70.16", "pandas", "pyarrow", "pytz"),
     *("python-dateutil", "six", "xxhash", "requests", "urllib3", "charset-normalizer"),
 ]
+_TRANSFORMERS = ["transformers==4.47.0", "tokenizers==0.21.0", "huggingface-hub==0.27.1"]
 _NEEDS = {
     "torchtitan": [
         *("torchtitan==0.2.2", "einops", "tabulate", "torchdata", "tyro", "typeguard"),
@@ -22,13 +23,15 @@ _NEEDS = {
         *("einops", "hjson", "msgpack", "py-cpuinfo", "annotated-types", "typing-inspection"),
         *("pydantic==2.14.4", "pydantic-core==2.50.5"),
     ],
-    "picotron": [
-        "transformers==4.47.0",
-        "tokenizers==0.21.0",
-        "huggingface-hub==0.27.1",
+    "picotron": [*_TRANSFORMERS, *_DATASETS],
+    "nanotron": [
+        "dacite",
+        "einops",
+        "torchtyping",
+        "typeguard==2.13.3",
+        *_TRANSFORMERS,
         *_DATASETS,
     ],
-    "nanotron": ["dacite", "einops", "torchtyping", "typeguard==2.13.3", *_DATASETS],
 }
 
 

@@ -136,7 +136,16 @@ def test_a_small_check_loads_nothing_heavy():
     )
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in loaded
-    assert not loaded & {"torch", "z3", "scipy", "jinja2", "hypothesis", "rich", "psutil"}
+    assert not loaded & {
+        "torch",
+        "z3",
+        "scipy",
+        "jinja2",
+        "hypothesis",
+        "rich",
+        "psutil",
+        "msgspec",
+    }
 
 
 def test_numpy_is_not_imported_before_its_threads_are_limited():

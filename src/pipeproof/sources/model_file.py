@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
 
@@ -28,6 +27,8 @@ BUILT_IN = (
 
 def model_path(name_or_path: str) -> Path:
     if name_or_path in BUILT_IN:
+        from importlib.resources import files  # which other subjects start faster without
+
         return Path(str(files("pipeproof.models") / f"{name_or_path.replace('-', '_')}.py"))
     if not name_or_path.lower().endswith(".py"):
         raise unknown_name("model", name_or_path, BUILT_IN)

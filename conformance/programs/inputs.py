@@ -112,6 +112,7 @@ def for_nanotron(folder, checkout, file="config.yaml", **parallelism):
     config["profiler"] = None
     config["parallelism"] |= {"pp": 2, "dp": 1, "tp": 1, **parallelism}
     config["tokens"] |= {"sequence_length": 32, "batch_accumulation_per_replica": 4}
+    config["tokens"]["train_steps"] = 8  # as many as the texts last for
     config["model"]["model_config"] |= {
         "hidden_size": 32,
         "intermediate_size": 32,

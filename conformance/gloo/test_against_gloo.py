@@ -51,7 +51,7 @@ rank = dist.get_rank()
 dist.barrier()
 x = torch.arange(4.0).view(2, 2) + 10 * rank
 """
-FAILS = ("raises", "aborts")
+FAILS = ("raises", "aborts", "hangs")
 # The body, what `check` says, and what rank 1 really has in `x` then, if it gets so far.
 RULES = {
     "stacked": ("dist.all_gather_into_tensor(zeros(2, 2, 2), x)", "error", None),
@@ -66,6 +66,12 @@ RULES = {
     "transposed": ("dist.broadcast(x.t() if rank else x, 0)", "mispaired", [0, 1, 2, 3]),
     "all transposed": ("dist.broadcast(x.t(), 0)", "ok", [0, 1, 2, 3]),
     "gathered": ("dist.all_gather([x[:, 0], x[:, 1]], x[0].clone())", "ok", [0, 10, 1, 11]),
+    "list": (
+        "dist.reduce_scatter(zeros(2), list(x)) if rank else "
+        "dist.reduce_scatter_tensor(zeros(1, 2), x)",
+        "mispaired",
+        None,
+    ),
     "flat shares": ("dist.all_to_all_single(x.view(1, 4), x.clone())", "ok", [2, 3, 12, 13]),
     "DDP": (
         "torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))(x).sum().backward()",
@@ -123,6 +129,7 @@ def test_rule(rule, team):
     ("body", "verdict"),
     [
         ("sys.kept = dist.isend(x, 0) if rank else dist.recv(x, 1)", "hazard"),
+        ("dist.all_to_all_single(x, x)", "mispaired"),
         ("dist.all_reduce(x, async_op=True).get_future().then(print), x.tolist()", "unknown"),
     ],
 )

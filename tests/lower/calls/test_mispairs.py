@@ -118,3 +118,13 @@ def test_a_region_knows_its_gaps():
     assert region_of(7, 1, (4,), (4,), 2) == (7, 2, 28, True)
     assert region_of(7, 0, (3, 2), (1, 3), 4) == (7, 0, 24, False)
     assert region_of(7, 0, (5, 2), (0, 1), 4) == (7, 0, 8, False)
+
+
+def test_the_label_of_an_empty_view_leaves_that_of_the_buffer_around_it():
+    def step(host):
+        host.writer.label(x := host.tensor(), "logits")
+        if host.rank:
+            host.writer.label(x._replace(begin=4, end=4), "nothing")
+        (host.recv if host.rank else host.send)(1 - host.rank, x)
+
+    assert kinds(step) == []

@@ -54,6 +54,24 @@ def test_with_no_gpu_every_tensor_counts():
     assert checked(step).peak_bytes == (64, 64)
 
 
+@pytest.mark.parametrize(
+    ("forced", "waits_first", "is_noted"),
+    [(True, False, True), (True, True, False), (False, False, False)],
+)
+def test_an_ok_says_that_a_buffer_is_freed_under_its_send(forced, waits_first, is_noted):
+    def step(host):
+        tensor = host.tensor()
+        rows = (host.irecv if host.rank else host.isend)(1 - host.rank, tensor)
+        host.wait(rows if waits_first else [])
+        host.free(tensor, forced)
+        host.wait(rows)
+
+    result = checked(step)
+    words = f"1 send before its wait(), first at step.py:{step.__code__.co_firstlineno + 4}."
+    assert result.verdict == "ok"
+    assert [words in note for note in result.notes if "`.data =`" in note] == [True] * is_noted
+
+
 @pytest.mark.parametrize(("limit", "ranks"), [(1300, None), (1299, (0,)), (1000, (0, 1))])
 def test_a_memory_limit(limit, ranks):
     result = checked(training, memory_limit=limit)

@@ -52,6 +52,14 @@ def with_assumptions(result: CheckResult, calls: Calls, routed: Routed) -> Check
         steps = f" after {counted(calls.steps, 'optimizer step')}" if calls.steps else ""
         how_far = ("until it was stopped" if stopped else "to its end") + steps
         notes.append(f"This covers the path that the code took with these arguments, {how_far}.")
+    if routed.freed_sends and not calls.stand_ins:
+        at = f", first at {routed.freed_sends[0]}" if routed.freed_sends[0] else ""
+        notes.append(
+            "`.data =`, `set_` or `resize_` frees the buffer of "
+            f"{counted(len(routed.freed_sends), 'send')} before its wait(){at}. That is taken as "
+            "safe, since PyTorch calls `record_stream` on it. Yet Megatron-LM reports corrupted "
+            "activations from this (its pull request 4047), and now waits first."
+        )
     if routed.posted_ahead:
         ahead = counted(routed.posted_ahead, "receive")
         notes.append(f"Left open for a step that was not recorded: {ahead}.")

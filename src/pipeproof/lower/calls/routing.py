@@ -6,7 +6,7 @@ from itertools import islice
 
 from pipeproof.core.calls import Call, Calls, How
 from pipeproof.core.columns import where
-from pipeproof.core.findings import Fault, FaultKind, Step
+from pipeproof.core.findings import Fault, FaultKind, Place, Step
 from pipeproof.core.limits import MAX_OPERATIONS, require_at_most
 from pipeproof.core.machines import Machine
 from pipeproof.core.program import Program
@@ -23,7 +23,7 @@ from pipeproof.lower.calls.naming import count_unvouched, name_gradients, name_m
 from pipeproof.lower.calls.openings import Openings
 from pipeproof.lower.calls.partners import meet, presume_partners
 from pipeproof.lower.calls.rows import Rules
-from pipeproof.lower.calls.touching import touches_of
+from pipeproof.lower.calls.touching import frees_under_sends, touches_of
 
 __all__ = ["Routed", "Rules", "route_calls"]
 
@@ -40,6 +40,7 @@ class Routed:
     unvouched: int  # messages that only their size, dtype and layout tell apart
     posted_ahead: int  # receives for a step that was not recorded
     threaded: bool  # several threads communicate
+    freed_sends: tuple[Place | None, ...] = ()  # where a send's buffer is emptied before its wait
 
 
 def route_calls(calls: Calls, machine: Machine, rules: Rules, buffer: int = 0) -> Routed:
@@ -88,6 +89,7 @@ def route_calls(calls: Calls, machine: Machine, rules: Rules, buffer: int = 0) -
         unvouched,
         posted_ahead,
         any(len({h.row.thread for h in host.handles.values()} | {0}) > 1 for host in hosts),
+        tuple(place for host in hosts for place in frees_under_sends(host)),
     )
 
 

@@ -90,14 +90,26 @@ def _of_handles(host: Host) -> Iterator[Touch]:
         yield Touch(host.positions[row.number], row.number, Sense.DROPS_HANDLE, variable, place)
 
 
+def _forced_frees(host: Host) -> dict[int, int]:
+    """The row of each, by its storage."""
+    rows = host.calls.rows
+    frees = where(rows.call == Call.FREE).tolist()
+    return {int(rows.target[row]): row for row in frees if row in host.frees}
+
+
+def frees_under_sends(host: Host) -> Iterator[Place | None]:
+    """Where a buffer is taken from under an NCCL send that has not been waited for."""
+    calls, forced = host.calls, _forced_frees(host)
+    for use in where(np.isin(calls.uses.storage, list(forced))).tolist():
+        handle, free = host.handles.get(calls.uses.row[use]), forced[calls.uses.storage[use]]
+        is_send = handle and handle.row.call == Call.SEND and not handle.machine.library.on_host
+        if handle and is_send and not any(wait.number < free for wait in handle.waits):
+            yield calls.places[calls.rows.place[free]]
+
+
 def _of_freeing(host: Host) -> Iterator[Touch]:
     """The allocator hands freed memory straight to the stream that had allocated it."""
-    calls, storages = host.calls, host.calls.storages
-    forced = {
-        int(calls.rows.target[row]): row
-        for row in where(calls.rows.call == Call.FREE).tolist()
-        if row in host.frees
-    }
+    calls, storages, forced = host.calls, host.calls.storages, _forced_frees(host)
     uses = calls.uses
     counted = (storages.freed != NONE) & storages.on_gpu.astype(bool)
     counted[list(forced)] = True

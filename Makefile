@@ -41,6 +41,7 @@ mutants: setup
 	$(BIN)/python -m benchmarks.source_mutants
 	$(BIN)/python -m benchmarks.lifter
 	$(BIN)/python -m benchmarks.random_scripts
+	$(BIN)/python -m benchmarks.loop_mutants
 	$(BIN)/python -m benchmarks.code_mutants check --sample 700
 	$(BIN)/python -m benchmarks.code_mutants prove --sample 100
 

@@ -152,7 +152,7 @@ def test_seven_chunks_of_ten_layers_are_not_even():
     five, seven = result.ranked
     assert (five.layers, seven.layers) == ((2,) * 20, (2,) * 12 + (1,) * 16)
     assert five.step_time == pytest.approx(48 + 9 / 5) and seven.step_time > five.step_time
-    assert result.left_out[0].reason == "refused: it has 44 stages, and the model 40 layers"
+    assert result.left_out[0].reason == "refused: it has 44 stages, and the network 40 layers"
 
 
 def test_a_longer_stage_holds_more():

@@ -120,5 +120,5 @@ def test_a_model_that_diverges_by_itself_is_unknown():
 def test_programs_are_executed_as_they_are():
     assert kinds(run_one(PROGRAMS / "crossed-sends.json", steps=3)) == ["deadlock"]
     assert run_one(PROGRAMS / "crossed-sends-batched.json", steps=3).verdict == "ok"
-    with pytest.raises(InputError, match="trains no model"):
+    with pytest.raises(InputError, match="trains no network"):
         run_one(PROGRAMS / "crossed-sends.json", steps=3, dp=2)

@@ -78,7 +78,7 @@ def test_layers_that_do_not_divide_are_counted_whole():
     assert [stage.kept for stage in cut.bytes[:2]] == [27 * ONE, 18 * ONE]
     assert cut.costs.forward_time[0] == pytest.approx(1.5 * cut.costs.forward_time[1])
     assert sum(cut.costs.forward_time) == pytest.approx(3)
-    with pytest.raises(Refused, match="8 stages, and the model 7 layers"):
+    with pytest.raises(Refused, match="8 stages, and the network 7 layers"):
         stages(task_of(layers=7), 8)
 
 
@@ -163,7 +163,7 @@ def test_a_skip_connection_travels_through_the_stages_between():
 def test_fixed_cuts_serve_one_number_of_stages():
     task = task_of(split={"2.up": END})
     assert stages(task, 2).bytes[0].sent == 4 * ONE
-    with pytest.raises(Refused, match="the model's split makes 2"):
+    with pytest.raises(Refused, match="the network's split makes 2"):
         stages(task, 4)
 
 

@@ -107,7 +107,7 @@ def compare(
         profile = _measured(sizing, modes, counts[-1] * modes.dp)
         if isinstance(profile, Unmeasurable):
             advice = "`check --shapes-only` of your script, or a run, gives sizes to compare with."
-            return replace(result, notes=(f"The model cannot be measured: {profile}.", advice))
+            return replace(result, notes=(f"The network cannot be measured: {profile}.", advice))
         cut, doubts = partial(measured_stages, profile, costs, modes, pp), profile.doubts
         notes = (*doubts, *profile.notes, *_notes_on_measured(sizing, modes))
         result = replace(result, model=profile.summary)

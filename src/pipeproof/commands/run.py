@@ -148,7 +148,7 @@ def _ready(
     if schedule is None or lowered.program.order != "listed":
         if not modes.plain or replace(training, seed=0) != DEFAULT_TRAINING:
             raise InputError(
-                f"{subject.name} is a program, which trains no model, so the options for modes "
+                f"{subject.name} is a program, which trains no network, so the options for modes "
                 "and for training cannot apply"
             )
         execute = partial(_run_program, lowered.program, settings, training.seed, orders)

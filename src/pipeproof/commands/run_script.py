@@ -141,7 +141,7 @@ def script_for(
 ) -> Script:
     if not settings.modes.plain or training != Training(steps=training.steps):
         raise InputError(
-            f"{subject.name} has its own model, data and modes, so of the options for training "
+            f"{subject.name} has its own network, data and modes, so of the options for training "
             "only --steps applies"
         )
     if settings.running.shapes_only:

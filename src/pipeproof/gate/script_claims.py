@@ -75,7 +75,7 @@ def launches(
 
 def _untrained(question: Question) -> Question:
     if question.training != Training(steps=question.training.steps):
-        raise InputError("a script has its own model and data, so `run` takes only `steps`")
+        raise InputError("a script has its own network and data, so `run` takes only `steps`")
     return replace(question, training=Training())
 
 

@@ -71,7 +71,7 @@ def notes_of(result: CompareResult) -> list[str]:
     if result.ranked and result.has_range:
         notes.append("Each schedule is shown at its best number of micro-batches.")
     if result.ranked:
-        notes.append("Activations are counted in micro-batches of one rank's share of the model.")
+        notes.append("Activations are counted in micro-batches of one rank's share of the network.")
     return [*notes, *result.notes]
 
 

@@ -4,7 +4,7 @@ from pipeproof.gate.init import InitResult
 from pipeproof.render.faults import printable
 
 _NEXT = "Next: `pipeproof gate --update` records the baseline. Then commit what was written."
-_PROPOSED = "Found, and not run. Pick one, with a model and a number of ranks that suit a CPU:"
+_PROPOSED = "Found, and not run. Pick one, with a network and a number of ranks that suit a CPU:"
 _MOST_PROPOSALS = 12
 
 

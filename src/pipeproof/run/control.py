@@ -44,7 +44,7 @@ def excused(outcome: Outcome, control: Outcome) -> Outcome:
             "one forward pass to the next"
         )
         reason = (
-            "pipeproof cannot split this model rightly, so the numbers say nothing about the "
+            "pipeproof cannot split this network rightly, so the numbers say nothing about the "
             f"schedule. Even with one micro-batch at a time, {control.departures[0]}. "
             f"A likely cause: {suspects}"
         )

@@ -78,7 +78,7 @@ def trainer_for(rank: Rank, job: Job, task: Task) -> Trainer | None:
     part = build_part(task, setup, mesh.position(rank.index), precision, tp_mesh, rank.progress)
     if part.pipeline.layout != job.layout:
         raise InputError(
-            f"rank {rank.index} built another model than the one that was checked; "
+            f"rank {rank.index} built another network than the one that was checked; "
             "the factory must give the same task every time"
         )
     return job.trainer(part, setup, can_average(rank.platform))

@@ -98,7 +98,7 @@ def _notes(setup: Setup, outcome: Outcome, platform: Platform) -> Iterator[str]:
         yield f"NCCL {version} cannot average (2.10 can), so gradients were summed and then scaled."
     if outcome.unmatched:
         names = ", ".join(outcome.unmatched)
-        yield f"The tensor-parallel plan also names {names}, which this model does not have."
+        yield f"The tensor-parallel plan also names {names}, which this network does not have."
     for step in outcome.skipped:
         cause = "one rank's gradient was made" if step == setup.overflow_step else "a gradient was"
         yield f"In step {step} {cause} infinite; every rank skipped the step and halved its scale."

@@ -34,7 +34,7 @@ def measured_stages(profile: Profile, costs: Costs, modes: Modes, pp: int, count
     """Raises Refused where the model cannot be cut into so many."""
     layers = profile.summary.layers
     if layers is None and count != profile.parts:
-        message = f"it has {count} stages, and the model's split makes {profile.parts}"
+        message = f"it has {count} stages, and the network's split makes {profile.parts}"
         raise Refused(Fault("refused", message))
     lengths = whole_layers(profile.parts, count)
     spans = list(pairwise([0, *accumulate(lengths)]))

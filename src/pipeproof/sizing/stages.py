@@ -37,5 +37,5 @@ class Stages:
 def whole_layers(layers: int, stages: int) -> tuple[int, ...]:
     """Each stage's, as `run` shares them."""
     if stages > layers:
-        raise Refused(Fault("refused", f"it has {stages} stages, and the model {layers} layers"))
+        raise Refused(Fault("refused", f"it has {stages} stages, and the network {layers} layers"))
     return tuple(map(len, even_shares(layers, stages)))

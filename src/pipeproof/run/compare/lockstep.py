@@ -174,7 +174,7 @@ class Lockstep:
         noises = {n: tolerance.Noise.between(twin.mean(n), gradients[n]) for n in reached if twin}
         if (noise := tolerance.excess_noise(noises, torch.finfo(self._coarsest).eps)) is not None:
             self.undecided = (
-                f"in step {step}, the plain model's own gradients move by {noise:.2g} of their "
+                f"in step {step}, the plain network's own gradients move by {noise:.2g} of their "
                 "size in a finer type, which is too much to be rounding; it may draw random "
                 "numbers that depend on the type, or branch on a rounded value"
             )

@@ -61,7 +61,7 @@ class PlainModel:
         finer = precision.dtype != DTYPES[setup.modes.amp]
         for index, sample in enumerate(samples):
             batch = sample.on(precision)
-            with users_code(f"the plain model, in step {step} and micro-batch {index},"):
+            with users_code(f"the plain network, in step {step} and micro-batch {index},"):
                 with (
                     precision.autocast(),
                     Finer(precision.device, precision.dtype) if finer else nullcontext(),
@@ -113,8 +113,8 @@ class Reference:
         found = self.model.run(step, samples, self._names, scale)
         if missed := found.trained - set(self._names):
             raise InputError(
-                f"in step {step} the plain model trains {min(missed)}, which no stage was seen to "
-                "use; use it in every forward pass, or inside a layer that has no cut in it"
+                f"in step {step} the plain network trains {min(missed)}, which no stage was seen "
+                "to use; use it in every forward pass, or inside a layer that has no cut in it"
             )
         for name, master in self._masters.items():
             master.grad = torch.zeros_like(master)

@@ -55,7 +55,7 @@ class Built:
 
 def build(task: Task, seed: int, precision: Precision, *, hollow: bool = False) -> Built:
     """A hollow model has parameters of the right shapes that take no memory."""
-    with _seeded(origin_of(seed)), users_code("building the model"):
+    with _seeded(origin_of(seed)), users_code("building the network"):
         with _without_storage() if hollow or task.weights else nullcontext():
             model = task.model()
         if not isinstance(model, nn.Module):
@@ -71,13 +71,13 @@ def build(task: Task, seed: int, precision: Precision, *, hollow: bool = False) 
     _built.update((id(module), module) for module in holders)
     own = dict(model.named_parameters())
     if not any(parameter.requires_grad for parameter in own.values()):
-        raise InputError("the model has no parameter to train")
+        raise InputError("the network has no parameter to train")
     if task.weights is None:
         values = {name: parameter.detach() for name, parameter in own.items()}
         initial = values.__getitem__
     else:
         initial = _checked_weights(task.weights, {n: tuple(p.shape) for n, p in own.items()})
-    with users_code("giving the model its weights"):
+    with users_code("giving the network its weights"):
         for name, parameter in own.items():
             value = hollow_like(parameter, precision) if hollow else precision.copy(initial(name))
             rebind(parameter, value)

@@ -63,8 +63,8 @@ class Choices(TorchFunctionMode):
             return result
         if inside_checkpoint():
             raise InputError(
-                f"the model's {name} meets a near-tie inside torch.utils.checkpoint, whose second "
-                "forward would break it the other way; turn that off, and use --recompute"
+                f"the network's {name} meets a near-tie inside torch.utils.checkpoint, whose "
+                "second forward would break it the other way; turn that off, and use --recompute"
             )
         if isinstance(result, Tensor):
             return indices.view_as(own)

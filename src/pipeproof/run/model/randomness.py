@@ -186,7 +186,7 @@ def draws_unsliced(function: str) -> bool:
 def _require_no_checkpoint() -> None:
     if inside_checkpoint():
         raise InputError(
-            "the model draws random numbers inside torch.utils.checkpoint, whose second forward "
+            "the network draws random numbers inside torch.utils.checkpoint, whose second forward "
             "would get others; turn its checkpointing off, and use --recompute"
         )
 

@@ -54,7 +54,7 @@ def cuts_of(split: Split, model: nn.Module, stages: int) -> list[Cut]:
         children = [prefix + name for name, _ in layers[split.prefix].named_children()]
         if len(children) < stages:
             raise InputError(
-                f"{split.prefix or 'the model'} has {len(children)} layers, so one of {stages} "
+                f"{split.prefix or 'the network'} has {len(children)} layers, so one of {stages} "
                 "stages would be empty"
             )
         shares = even_shares(len(children), stages)
@@ -102,5 +102,5 @@ def stage_starts(cuts: Sequence[Cut], calls: Sequence[Call], stages: int) -> lis
 def _position(cut: Cut, calls: Sequence[Call]) -> int:
     inside = [n for n, call in enumerate(calls) if within(call.scope, cut.layer)]
     if not inside:
-        raise InputError(f"the split names {cut.layer}, which the model never calls")
+        raise InputError(f"the split names {cut.layer}, which the network never calls")
     return inside[0] if cut.point == SplitPoint.BEGINNING else inside[-1] + 1

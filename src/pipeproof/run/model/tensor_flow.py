@@ -205,7 +205,7 @@ class _Walk:
                 self._meet(event, number, own)
             part = Part(cut[0].features, any(each.sequence for each in cut))
         if part.features and self._differs_on_a_part(event):
-            where = self.entered[-1].name if self.entered else call.scope or "the model"
+            where = self.entered[-1].name if self.entered else call.scope or "the network"
             self.traffic.doubts.append(
                 f"{where} applies {event.name} to the cut output of {part.features}, which "
                 "pipeproof cannot do on a part as it is done on the whole"
@@ -244,7 +244,7 @@ class _Walk:
         for module in reversed(self.entered):
             if module.name not in self.gathering:
                 return _NeedsWholeSequence(module.name)
-        where = self.entered[0].name if self.entered else call.scope or "the model or its loss"
+        where = self.entered[0].name if self.entered else call.scope or "the network or its loss"
         return InputError(
             f"with --sequence-parallel, the code of {where} applies {event.name} to a cut "
             "sequence, and may need all of it; move that into a module that takes the sequence "

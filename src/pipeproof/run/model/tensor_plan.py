@@ -54,7 +54,7 @@ def resolve(plan: TensorParallel | None, model: nn.Module, modes: Modes) -> Tens
         raise InputError("--tp needs a plan: give the task `tensor_parallel=TensorParallel(...)`")
     if plan.heads is not None and plan.heads % ranks:
         raise InputError(
-            f"the model's {plan.heads} attention heads are not divisible by --tp {ranks}"
+            f"the network's {plan.heads} attention heads are not divisible by --tp {ranks}"
         )
     modules = dict(model.named_modules())
     # A family's plan names layers that only some of its models have, such as dense MLPs.

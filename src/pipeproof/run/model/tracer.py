@@ -64,7 +64,7 @@ def tracing(
     ):
         loss = task.loss(model, batch)
     if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
-        raise InputError("the task's `loss` must return one number that depends on the model")
+        raise InputError("the task's `loss` must return one number that depends on the network")
     yield Trace(
         inputs,
         tracer.calls,
@@ -217,7 +217,7 @@ class _Tracer(TorchFunctionMode):
 
     @property
     def _where(self) -> str:
-        return f"the code of {self.scopes[-1] or 'the model or its loss'}"
+        return f"the code of {self.scopes[-1] or 'the network or its loss'}"
 
     def _call(self, scope: str, func: Callable[..., Any] | None, args: Any, kwargs: Any) -> Call:
         leaves, structure = tree_flatten((tuple(args), dict(kwargs)))

@@ -101,12 +101,12 @@ class Doubts:
         draw = next((feed.draw for feed in right.feeds if feed.draw), None)
         if draw and not self.same_ranks:
             return (
-                f"the model draws random numbers ({draw}), which cannot agree with one process; "
+                f"the network draws random numbers ({draw}), which cannot agree with one process; "
                 "turn dropout off, or compare two commands on the same ranks with --against"
             )
         if draw and _order_of_calls(run.feeds) != _order_of_calls(right.feeds):
             return (
-                f"the model draws random numbers ({draw}), and the two commands call it in "
+                f"the network draws random numbers ({draw}), and the two commands call it in "
                 "different orders or shapes, so their masks differ; turn dropout off"
             )
         return None

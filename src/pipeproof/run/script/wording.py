@@ -80,7 +80,7 @@ def hints(departures: Sequence[Measurement], run: Step, right: Step) -> Iterator
         yield (
             "Copies of it start from different values; seed them alike, or broadcast one."
             if first.step == 0
-            else "The optimizers agreed, so a copy that the model uses did not get their update."
+            else "The optimizers agreed, so a copy that the network uses did not get their update."
         )
     if first.quantity.endswith("gradients"):
         foreign, missing, total = samples_apart(run.feeds, right.feeds)

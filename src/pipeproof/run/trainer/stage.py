@@ -159,13 +159,13 @@ class Stage:
             if (shape := tuple(output.shape)) != value.shape:
                 raise InputError(
                     f"stage {self.index} hands on a tensor of shape {list(shape)}, where the trace "
-                    f"has {list(value.shape)}; pad it, or cut the model elsewhere"
+                    f"has {list(value.shape)}; pad it, or cut the network elsewhere"
                 )
         following = route.stages[self.index + 1 : self.index + 2]
         if any(code.calls[0].first_draw != next_draw for code in following):
             raise InputError(
                 f"how often stage {self.index} draws random numbers depends on the weights, so "
-                "later stages cannot draw the plain model's; draw for every branch"
+                "later stages cannot draw the plain network's; draw for every branch"
             )
 
     def _replay(self, call: Call, values: Mapping[int, Tensor]) -> dict[int, Tensor]:
@@ -188,7 +188,7 @@ class Stage:
                 made = made_by(name, args, call.function(*args, **kwargs))
         if len(made) != len(call.made):
             raise InputError(
-                f"how many tensors {call.scope or 'the model or its loss'} makes depends on the "
+                f"how many tensors {call.scope or 'the network or its loss'} makes depends on the "
                 "weights, so it cannot be cut; return the same ones every time"
             )
         return {value.number: tensor for value, tensor in zip(call.made, made, strict=True)}

@@ -52,7 +52,7 @@ def config_task(sizing: Sizing, tp: int) -> Task:
         own = deepcopy(config)  # building takes `gradient_checkpointing` out of it
         return transformers.AutoModelForCausalLM.from_config(own, dtype=torch.float32, **trust)
 
-    with users_code("building its model", path), torch.device("meta"):
+    with users_code("building its network", path), torch.device("meta"):
         outline = whole()
     plan = _plan_of(outline, text, place) if tp > 1 else None
 
@@ -81,7 +81,7 @@ def _layers_of(model: nn.Module, place: Place) -> str:
         if isinstance(module, nn.ModuleList)
     }
     if not sizes:
-        raise InputError("its model has no list of layers to cut; write a task for it", place)
+        raise InputError("its network has no list of layers to cut; write a task for it", place)
     return max(sizes, key=sizes.__getitem__)
 
 
@@ -91,7 +91,7 @@ def _plan_of(model: Any, config: Any, place: Place) -> TensorParallel:
         name: _STYLES[style] for name, style in (model.tp_plan or {}).items() if style in _STYLES
     }
     if not layers:
-        raise InputError("its model has no plan for --tp; write a task that gives one", place)
+        raise InputError("its network has no plan for --tp; write a task that gives one", place)
     layers |= dict.fromkeys(_gathered(model), Colwise())
     heads = getattr(config, "num_key_value_heads", getattr(config, "num_attention_heads", None))
     return TensorParallel(layers, heads)

@@ -81,7 +81,7 @@ def _profile(
     ends = meter.backward_ends(starts)
     ends[0] = meter.tick
     doubts += [
-        f"At {place}, the model looks at values of its batch or at a random number; with others "
+        f"At {place}, the network looks at values of its batch or at a random number; with others "
         "it may need more."
         for place in mode.looks[:1]
     ]
@@ -112,7 +112,7 @@ def _train(
     with users_code("the forward pass"), precision.autocast(), Readers(mode):
         loss = task.loss(model, batch)
     if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
-        raise InputError("the task's `loss` must return one number that depends on the model")
+        raise InputError("the task's `loss` must return one number that depends on the network")
     meter.end_forward()
     with users_code("the backward pass"):
         loss.backward()  # type: ignore[no-untyped-call]
@@ -163,7 +163,7 @@ def _starts(cuts: Iterable[Cut], calls: Mapping[str, Sequence[int]], end: int) -
     for cut in cuts:
         inside = [tick for name, own in calls.items() if within(name, cut.layer) for tick in own]
         if not inside:
-            raise InputError(f"the split names {cut.layer}, which the model never calls")
+            raise InputError(f"the split names {cut.layer}, which the network never calls")
         ticks.append(min(inside) if cut.point == SplitPoint.BEGINNING else max(inside))
     return np.array([0, *sorted(ticks), end])
 

@@ -39,7 +39,7 @@ class StandInStage:
         self._buffers: dict[tuple[Kind, int], Tensor] = defaultdict(lambda: torch.empty(1))
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise StandInError(f"a stage's {name!r} is not available, since no model runs here")
+        raise StandInError(f"a stage's {name!r} is not available, since no network runs here")
 
     def get_fwd_recv_ops(self, chunk: int) -> list[dist.P2POp]:
         return [] if self.is_first else [self._transfer(dist.irecv, Kind.RECV_F, chunk, -1)]

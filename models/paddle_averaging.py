@@ -1,4 +1,8 @@
-"""The dependency that PaddlePaddle adds after an averaging reduce, on all ranks but its root."""
+"""The dependency that PaddlePaddle adds after an averaging reduce, on all ranks but its root.
+
+Paddle's motive is its allocator, which reuses memory at once only if it is freed on the stream
+that took it.
+"""
 
 from pipeproof.passes import Pass, Rule, itself, ops
 

@@ -81,6 +81,7 @@ class GlooLink:
             self._wait(position, turn, work)
 
     def meet(self, position: int, turns: Sequence[Turn], signature: str) -> ProcessGroup | None:
+        """The members greet each other first. None where their calls differ, and would crash."""
         own = _header(0, 0, signature)
         greetings = [(turn, *self._greet(turn.end, own)) for turn in turns]
         for turn, _, works in greetings:

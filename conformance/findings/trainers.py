@@ -105,8 +105,9 @@ TRIALS = [
     Trial("megatron-pp", 2, {}),
     Trial("megatron-tp", 2, {"tp": 2}),
     Trial("megatron-pp-tp", 4, {"tp": 2}),
-    Trial("nanotron-1f1b", 2, {"pp": 2, "pp_engine": "1f1b"}),
-    Trial("nanotron-afab", 2, {"pp": 2, "pp_engine": "afab"}),
+    # One rank is no reference: its made-up tokens differ from stage to stage, and with a data set
+    # its collator raises on the last stage (`cp_rank` is unbound in clm_collator.py).
+    Trial("nanotron-1f1b", 2, {"pp_engine": "1f1b"}, {"pp_engine": "afab"}),
 ]
 
 
@@ -135,10 +136,10 @@ def _picotron(folder, trial):
 def _nanotron(folder, trial):
     checkout = Path(os.environ["PIPEPROOF_NANOTRON"]).resolve()
     (folder / "nanotron.git").symlink_to(checkout)
-    inputs.for_nanotron(folder, checkout, "plain.yaml", pp=1)
+    inputs.for_nanotron(folder, checkout, "other.yaml", **trial.against)
     inputs.for_nanotron(folder, checkout, **trial.settings)
     train = "script:nanotron.git/run_train.py --config-file"
-    return f"{train} config.yaml", f"{train} plain.yaml", ["--stand-in", inputs.NANOTRON_UNUSED]
+    return f"{train} config.yaml", f"{train} other.yaml", ["--stand-in", inputs.NANOTRON_UNUSED]
 
 
 def _own_script(name):
@@ -183,17 +184,23 @@ def section(results):
         HEADING,
         "",
         "Written by `python -m conformance.findings.trainers`. Given a trial's name, it sets the",
-        "trainer up and runs only that. Each unmodified trainer took two steps with a tiny model,",
-        "on its GPU path under emulated CUDA. So every line rests on a run of the trainer's own",
-        "code, with the CPU's kernels and never NCCL. A cause was read in its source. A trial",
-        "against another layout cannot show a fault that both have.",
+        "trainer up and runs only that. Each unmodified trainer took two steps with a tiny",
+        "network, on its GPU path under emulated CUDA. So every line rests on a run of the",
+        "trainer's own code, with the CPU's kernels and never NCCL. A cause was read in its",
+        "source. A trial against another layout cannot show a fault that both have.",
         "",
-        "| Trial | Release | Settings | Against | Verdict | Found |",
-        "|---|---|---|---|---|---|",
+        "| Trial | Release | Ranks | Settings | Against | Verdict | Found |",
+        "|---|---|---|---|---|---|---|",
     ]
     for trial, (_, result) in results:
         against = "one rank" if trial.against is None else _settings(trial.against)
-        cells = f"`{trial.name}`", trial.release, _settings(trial.settings), against
+        cells = (
+            f"`{trial.name}`",
+            trial.release,
+            str(trial.ranks),
+            _settings(trial.settings),
+            against,
+        )
         verdict = f"**{result.verdict}**" if result.faults else result.verdict
         lines.append(f"| {' | '.join([*cells, verdict, _found(result.runs[0])])} |")
     ran = [trial for trial, _ in results]
@@ -232,7 +239,7 @@ def _found(run):
         return run.faults[0].message if run.faults else run.notes[0]
     (gradients,) = (each for each in run.comparisons if each.quantity == "gradients")
     error = f"within {gradients.error:.1e}, of {gradients.tolerance:.1e} allowed"
-    return f"Gradients are {'bitwise equal' if gradients.bitwise else error}."
+    return f"Gradients are {'bitwise equal' if not gradients.error else error}."
 
 
 def write_section():

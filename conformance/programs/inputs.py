@@ -106,13 +106,9 @@ def for_nanotron(folder, checkout, file="config.yaml", **parallelism):
     config = yaml.safe_load((checkout / "examples/config_tiny_llama.yaml").read_text())
     write_tokenizer(folder / "tokenizer")
     config["tokenizer"]["tokenizer_name_or_path"] = "tokenizer"
-    write_texts(folder / "texts/train.json")
-    texts = {"hf_dataset_or_datasets": "texts", "text_column_name": "text"}
-    config["data_stages"][0]["data"] |= {"dataset": texts, "num_loading_workers": 0}
     config["profiler"] = None
     config["parallelism"] |= {"pp": 2, "dp": 1, "tp": 1, **parallelism}
     config["tokens"] |= {"sequence_length": 32, "batch_accumulation_per_replica": 4}
-    config["tokens"]["train_steps"] = 8  # as many as the texts last for
     config["model"]["model_config"] |= {
         "hidden_size": 32,
         "intermediate_size": 32,

@@ -74,7 +74,7 @@ runs:
           python="$RUNNER_TEMP/pipeproof-venv/bin/python"
         fi
         if [[ "$EXTRAS" =~ run|torch|megatron|deepspeed ]] &&
-          ! "$python" -P -m pip install --no-index -- "$TORCH" &> /dev/null; then
+          ! "$python" -P -m pip install --no-index --no-deps -- "$TORCH" &> /dev/null; then
           "$python" -P -m pip install --quiet uv
           "$python" -P -m uv pip install --quiet --python "$python" --torch-backend cpu -- "$TORCH"
         fi

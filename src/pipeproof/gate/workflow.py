@@ -56,7 +56,8 @@ jobs:
             echo "::error::Set the repository variable PIPEPROOF_SOURCE to a git+https URL."
             exit 2
           fi
-          if [ -n "$TORCH" ] && ! python -m pip install --no-index "$TORCH" &> /dev/null; then
+          if [ -n "$TORCH" ] &&
+            ! python -m pip install --no-index --no-deps "$TORCH" &> /dev/null; then
             python -m pip install uv
             python -m uv pip install --python "$(command -v python)" --torch-backend cpu "$TORCH"
           fi

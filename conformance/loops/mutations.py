@@ -109,10 +109,6 @@ def _is_wait(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and bool(_WAIT.search(ast.unparse(node.func).split(".")[-1]))
 
 
-def _is_pop(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "attr", None) in ("pop", "popleft")
-
-
 def _of_statement(node: ast.stmt, is_busy: bool) -> Iterator[tuple[str, str]]:
     text = ast.unparse(node)
     if isinstance(node, ast.AugAssign) and not re.match("logging|total_num_tokens", text):
@@ -126,8 +122,9 @@ def _of_statement(node: ast.stmt, is_busy: bool) -> Iterator[tuple[str, str]]:
 def _of_value(node: ast.expr, parent: ast.AST, has_floats: bool) -> Iterator[tuple[str, str]]:
     text = ast.unparse(node)
     if _is_wait(node):
-        taken = [ast.unparse(each) for each in ast.walk(node) if _is_pop(each)]
-        yield "wait", ", ".join(taken) or "None"  # the handle must still leave its queue
+        # Its arguments may start the transfer, or take the handle from a queue.
+        inner = [ast.unparse(each) for each in node.args if isinstance(each, ast.Call)]
+        yield "wait", ", ".join(inner) or "None"
     if _is_passed(node, parent) and has_floats:
         yield "scale", f"scaled({text}, {random.Random(f'{node.lineno}{text}').choice(_FACTORS)})"
 

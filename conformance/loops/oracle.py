@@ -1,6 +1,7 @@
 """Trains a loop on real gloo processes. Of pipeproof it uses only the way to start them."""
 
 import os
+import resource
 import sys
 import time
 from datetime import timedelta
@@ -31,6 +32,7 @@ PRELOAD = (
 HASH_SEED = 0
 SAME = ("bitwise", "within rounding")
 _PATIENCE = 60  # seconds that a rank waits for another
+_MOST_BYTES = 3 * 2**30  # on a rank: a mutant may fill a list without end
 _ROUNDING = 1e-5  # of a tensor's norm
 
 
@@ -88,6 +90,7 @@ def on_each_rank(loop: Loop, work, changed: bytes, patience: float = _PATIENCE) 
 
 
 def _rank(work, loop: Loop, changed: bytes, rank: int, folder: str, patience: float):
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     if checkout := FRAMEWORKS[loop.framework].checkout:
         sys.path.insert(0, str(checkout))

@@ -78,7 +78,7 @@ _MICROBATCHES = (
     "`train_step_pipeline_afab` divide only the loss that they log. AdamW hides most of a scale."
 )
 _CONTEXT = (
-    "`train.py` wraps the model in `DataParallelBucket`, which reduces over the context-parallel "
+    "`train.py` wraps the network in `DataParallelBucket`, which reduces over the context-parallel "
     "ranks too, only if `dp_size` is above 1. With `cp_size` 2 alone, each rank steps on its own "
     "gradient, and their weights drift apart."
 )

@@ -39,6 +39,8 @@ def flags_of(
     def decorate(command: Callable[..., None]) -> click.Command:
         operands, own = _operands(command), options_of(command)
         names = {*(operand.name for operand in operands), *(option.keyword for option in own)}
+        meanings = (f"{operand.human_readable_name}: {text}" for operand, text in operands.items())
+        about = "\n\n".join([inspect.getdoc(command) or "", *meanings])
         taken = [
             option
             for option in all_options(function)
@@ -53,13 +55,13 @@ def flags_of(
 
         options = sorted([*own, *taken], key=lambda option: option.keyword in _LAST)
         parameters = [*operands, *map(_option, options)]
-        return click.Command(None, callback=called, params=parameters, help=command.__doc__)
+        return click.Command(None, callback=called, params=parameters, help=about)
 
     return decorate
 
 
-def _operands(command: Callable[..., None]) -> list[click.Parameter]:
-    found: list[click.Parameter] = []
+def _operands(command: Callable[..., None]) -> dict[click.Argument, str]:
+    found = {}
     for name, parameter in inspect.signature(command).parameters.items():
         hint, *marks = get_args(parameter.annotation) or (None,)
         for operand in (mark for mark in marks if isinstance(mark, Operand)):
@@ -68,11 +70,10 @@ def _operands(command: Callable[..., None]) -> list[click.Parameter]:
             argument = click.Argument(
                 [name],
                 required=parameter.default is parameter.empty,
-                help=operand.help,
                 nargs=-1 if is_many else 1,
                 type=_type(get_args(kind)[0] if is_many else kind),
             )
-            found.append(argument)
+            found[argument] = operand.help
     return found
 
 

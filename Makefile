@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # pip compiles on one core. Some packages ship files that are no valid Python, which is no matter.
-COMPILE := -$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib || true
 PYTEST := $(BIN)/pytest -n auto --dist loadgroup
 
 .PHONY: gate test lint conformance gpu bench mutants setup

@@ -7,7 +7,6 @@ from tests.cli.calling import call
 
 FILE = Path(__file__).parents[1] / "data/sized_model.py"
 HELD = (1630856, 1638144)  # by the file as a script, which conformance/test_sizing.py confirms
-pytestmark = pytest.mark.xdist_group("sizing")
 
 
 def test_each_rank_is_planned_with_what_the_script_holds_or_a_little_more():

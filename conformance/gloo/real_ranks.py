@@ -20,6 +20,8 @@ HASH_SEED = 1  # the recorder's own server then forks these too; a rank of it em
 _LOOPBACK = "127.0.0.1"
 _LOOK_SECONDS = 0.1
 _MOST_SECONDS = 120
+# The store's client asks for the loopback's name, and a slow name server would pass for a hang.
+_NO_NAME_SERVER = {"RES_OPTIONS": "attempts:0"}
 _starting = threading.Lock()
 _stores = []
 
@@ -129,6 +131,7 @@ def _open_store():
     """As torchrun's agent does. Returns its port."""
     import torch.distributed as dist
 
+    os.environ.update(_NO_NAME_SERVER)
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
     options = {"is_master": True, "wait_for_workers": False, "master_listen_fd": listener.detach()}
@@ -140,7 +143,7 @@ def _be_rank(source, rank, ranks, port, delays):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), GLOO_SOCKET_IFNAME="lo")
     os.environ.update(MASTER_ADDR=_LOOPBACK, MASTER_PORT=str(port))
-    os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True")
+    os.environ.update(_NO_NAME_SERVER, TORCHELASTIC_USE_AGENT_STORE="True")
     code, last = compile(source, "script.py", "exec"), len(source.splitlines())
     names = {"__name__": "__main__"}
 

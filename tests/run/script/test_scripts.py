@@ -8,6 +8,7 @@ from pipeproof.core.errors import InputError
 from pipeproof.render.run import run_text
 from pipeproof.run.result import RunResult
 from tests.run.script.trainer_runs import assert_found, assert_right, assert_unknown, run, script
+from tests.run.training_runs import ROOT
 
 
 @pytest.mark.parametrize(
@@ -116,3 +117,9 @@ def test_a_reference_that_fails_is_no_fault_of_the_run():
 def test_a_wrong_call_is_refused_before_anything_runs(subject, options, words):
     with pytest.raises(InputError, match=words):
         api.run(subject, **options)
+
+
+def test_pytorchs_trial_forward_is_no_micro_batch():
+    command = f"script:PYTHONHASHSEED=0 {ROOT}/examples/summed_gradients.py --summed"
+    (fault,) = api.run(command, ranks=2, steps=1).faults
+    assert "4 is the number of micro-batches" in " ".join(fault.notes)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import wraps
 from itertools import count
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from pipeproof.run.observe.tensors import by_identity, has_values, local, shard_
 Guard = Callable[[], AbstractContextManager[object]]
 
 _WRAPPERS = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+# PyTorch's stages call their module once more, on memory that holds whatever it held before.
+_FINDING_SHAPES = {"_forward_metadata_inference", "_shape_inference"}
 _TF32_EPSILON = 2.0**-10
 
 
@@ -144,6 +147,9 @@ class Modules:
     def _fed(self, number: int, first: Tensor) -> None:
         """Later arguments, such as positions, may be given to a stage and not to the whole."""
         self._feed.calls.append((number, tuple(first.shape)))
+        if any(frame.f_code.co_name in _FINDING_SHAPES for frame, _ in walk_stack(None)):
+            self._feed.trials.append(number)
+            return
         if not first.is_floating_point():
             self._feed.tokens.append(first.numel())
         for device in "cpu", "cuda":

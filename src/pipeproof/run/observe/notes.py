@@ -69,6 +69,7 @@ class Feed:
     tokens: list[int] = field(default_factory=list)  # of each call that was given integers
     epsilon: float = 0.0  # of the coarsest type that any module computed in
     draw: str = ""  # the first operator that drew random numbers, and its line
+    trials: list[int] = field(default_factory=list)  # the modules of calls that only found shapes
 
 
 @dataclass

@@ -62,7 +62,8 @@ def incomplete(
 
 def counts(matching: Matching, run: Sequence[Feed], right: Sequence[Feed]) -> dict[str, int]:
     """What a wrong factor may be equal to."""
-    calls = [max(Counter(module for module, _ in f.calls).values()) for f in run if f.calls]
+    real = (Counter(module for module, _ in f.calls) - Counter(f.trials) for f in run)
+    calls = [max(by_module.values()) for by_module in real if by_module]
     stages = len({stage for pair in matching.pairs.values() for stage in pair.stages}) or 1
     fed = next((feed.tokens for feed in run if feed.tokens), [1])
     return {

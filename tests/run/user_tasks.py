@@ -395,3 +395,30 @@ def weight_norm_from_a_checkpoint():
 def builds_once():
     model = blocks().model()
     return replace(blocks(), model=lambda: model)
+
+
+class Offsets(nn.Module):
+    """The middle stage hands on a tensor that depends on a weight, and not on its input."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(5, 5) for _ in range(3))
+        self.offset = nn.Parameter(torch.ones(5))
+
+    def forward(self, x):
+        x = self.layers[0](x)
+        offset = self.offset.exp()
+        return self.layers[2](self.layers[1](x)) + offset
+
+
+def hands_on_a_weight():
+    return Task(
+        model=Offsets,
+        batch=lambda step, microbatch: torch.randn(6, 5),
+        loss=lambda model, x: model(x).square().mean(),
+        split={"layers.0": END, "layers.1": END},
+    )
+
+
+def frozen_first_stage():
+    return blocks(change=lambda model: [m.requires_grad_(False) for m in (model[0], model[1][0])])

@@ -41,6 +41,7 @@ class Job:
     compare: bool = True
     train_alone: bool = True  # also train the reference by itself, where it would not be bitwise
     other_sums: tuple[str, ...] = ()  # why `trainer` adds its gradients up in another way
+    runtime_obstacle: str | None = None  # why PyTorch's runtime could not train it
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from pipeproof.run.model.building import DTYPES, Precision, build
 from pipeproof.run.model.loading import load_task
 from pipeproof.run.model.pipeline import cut_into_stages
 from pipeproof.run.model.samples import require_repeatable
+from pipeproof.run.runtime.obstacles import obstacle_to
 from pipeproof.run.setup import Setup
 from pipeproof.run.training import Training
 
@@ -37,9 +38,10 @@ def prepare(lowered: Lowered, schedule: Plan, modes: Modes, training: Training) 
     precision = Precision(torch.device("cpu"), DTYPES[modes.amp])
     model = build(task, training.seed, precision, hollow=modes.lazy_init).model
     require_repeatable(task, setup)
-    layout = cut_into_stages(task, model, setup, precision).layout
+    pipeline = cut_into_stages(task, model, setup, precision)
     reduces = Counter(schedule.actions.stage[schedule.actions.are(Kind.REDUCE_GRAD)].tolist())
     in_parts = (modes.dp > 1 or modes.sequence_parallel) and any(
         count > 1 for count in reduces.values()
     )
-    return Job(setup, expand(lowered, modes, layout), layout, in_parts)
+    program, obstacle = expand(lowered, modes, pipeline.layout), obstacle_to(pipeline, setup)
+    return Job(setup, program, pipeline.layout, in_parts, runtime_obstacle=obstacle)

@@ -30,14 +30,14 @@ def judged(
     outcome: Outcome,
     platform: Platform,
     checked: Sequence[Fault],
-    expected: tuple[tuple[int, ...], str],
+    expected: tuple[tuple[int, ...], str] | None,
 ) -> SubjectRun:
     """`checked` is what the checker found: a lucky run does not make a schedule ok."""
     faults = [numerics_fault(outcome.departures, outcome.diagnosis)] if outcome.departures else []
     faults += outcome.faults
     seen = {fault.kind for fault in faults}
     faults += [_from_checker(fault) for fault in checked if fault.kind not in seen]
-    activations = _activations(setup, outcome, *expected) if outcome.losses else None
+    activations = _activations(setup, outcome, *expected) if expected and outcome.losses else None
     if activations and not checked:
         faults += _memory_faults(activations)
     undecided = outcome.undecided

@@ -71,12 +71,24 @@ class Stage:
         owner = self.index, microbatch
         held = leaves or tensors_in(sample.batch)  # the first stage's inputs are the batch
         begun = _Pass(sample, route, [self._meter.keep(owner, tensor) for tensor in held], None)
-        choices = Choices()
-        with choices if route.chooses else nullcontext():
-            outputs = self._run(microbatch, begun, keys, with_gradient=not self._recompute)
-        self.picks[keys.microbatch] = [local_part(indices) for indices in choices.made]
+        outputs = self.outputs(microbatch, sample, route, leaves, keys)
         self._passes[microbatch] = replace(begun, outputs=None if self._recompute else outputs)
         return [local_part(output.detach()) for output in outputs]
+
+    def outputs(
+        self,
+        microbatch: int,
+        sample: Sample,
+        route: Route,
+        inputs: Sequence[Tensor],
+        keys: DrawKeys,
+    ) -> list[Tensor]:
+        """The forward itself, whose graph reaches back to `inputs`."""
+        choices = Choices()
+        with choices if route.chooses else nullcontext():
+            outputs = self._run(microbatch, sample, route, inputs, keys, not self._recompute)
+        self.picks[keys.microbatch] = [local_part(indices) for indices in choices.made]
+        return outputs
 
     def backward(
         self, microbatch: int, seeds: Sequence[Tensor], keys: DrawKeys
@@ -110,7 +122,10 @@ class Stage:
         self, microbatch: int, begun: _Pass, seeds: Sequence[Tensor], keys: DrawKeys
     ) -> tuple[list[Tensor], list[Tensor]]:
         # torch.utils.checkpoint would redo the forward for each call of autograd, and W makes many.
-        outputs = begun.outputs or self._run(microbatch, begun, keys, with_gradient=True)
+        inputs = [kept.tensor for kept in begun.inputs]
+        outputs = begun.outputs or self._run(
+            microbatch, begun.sample, begun.route, inputs, keys, with_gradient=True
+        )
         values = begun.route.stages[self.index].outputs
         seeded = [x for x, v in zip(outputs, values, strict=True) if v.needs_gradient]
         pairs = [(x, seed) for x, seed in zip(seeded, seeds, strict=True) if x.requires_grad]
@@ -127,15 +142,20 @@ class Stage:
         return found
 
     def _run(
-        self, microbatch: int, begun: _Pass, keys: DrawKeys, with_gradient: bool
+        self,
+        microbatch: int,
+        sample: Sample,
+        route: Route,
+        inputs: Sequence[Tensor],
+        keys: DrawKeys,
+        with_gradient: bool,
     ) -> list[Tensor]:
-        route, precision = begun.route, self._part.precision
+        precision = self._part.precision
         code = route.stages[self.index]
-        batch = tensors_in(begun.sample.on(precision))
+        batch = tensors_in(sample.on(precision))
         values = {value.number: x for value, x in zip(route.batch, batch, strict=True)}
         # Copies, because a layer may write to its input.
-        inputs = zip(code.inputs, begun.inputs, strict=False)
-        values |= {value.number: writable_copy(kept.tensor) for value, kept in inputs}
+        values |= {v.number: writable_copy(x) for v, x in zip(code.inputs, inputs, strict=False)}
         first = code.calls[0].first_draw
         whole_shapes = route.draws if self._part.pipeline.tensor_plan.ranks > 1 else ()
         draws = KeyedDraws(replace(keys, first_layer=first, whole_shapes=whole_shapes))

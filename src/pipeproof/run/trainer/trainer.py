@@ -13,6 +13,7 @@ from pipeproof.core.operations import Op
 from pipeproof.lower.parallel.syncs import Payload, Sync, all_syncs
 from pipeproof.run.engine.workload import TensorSpec
 from pipeproof.run.model.building import Sample
+from pipeproof.run.model.pipeline import Route
 from pipeproof.run.model.randomness import DrawKeys
 from pipeproof.run.model.trace import Value
 from pipeproof.run.setup import Setup
@@ -132,6 +133,9 @@ class Trainer:
     def sample_index(self, microbatch: int) -> int:
         return self.part.position.dp * self.setup.microbatches + microbatch
 
+    def route(self, microbatch: int) -> Route:
+        return self.part.pipeline.routes[self._step][self.sample_index(microbatch)]
+
     def keys(self, action: Action) -> DrawKeys:
         training, index = self.setup.training, self.sample_index(action.microbatch)
         tp_rank = self.part.position.tp
@@ -166,8 +170,7 @@ class Trainer:
         stage, microbatch = action.stage, action.microbatch
         index = self.sample_index(microbatch)
         inputs = self._received(Action(Kind.RECV_F, stage, microbatch))
-        sample, keys = self.samples[index], self.keys(action)
-        route = self.part.pipeline.routes[self._step][index]
+        sample, route, keys = self.samples[index], self.route(microbatch), self.keys(action)
         outputs = self.stages[stage].forward(microbatch, sample, route, inputs, keys)
         if stage == self.setup.stages - 1:
             self._losses[index] = outputs[0]
@@ -214,8 +217,7 @@ class Trainer:
         return [TensorSpec(value.shape, value.dtype) for value in self._values(transfer)]
 
     def _values(self, transfer: Action) -> list[Value]:
-        route = self.part.pipeline.routes[self._step][self.sample_index(transfer.microbatch)]
-        code = route.stages[transfer.stage]
+        code = self.route(transfer.microbatch).stages[transfer.stage]
         values = code.outputs if PEER_OFFSET[transfer.kind] > 0 else code.inputs
         forward = transfer.kind in (Kind.SEND_F, Kind.RECV_F)
         return [value for value in values if forward or value.needs_gradient]

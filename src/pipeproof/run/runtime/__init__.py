@@ -1,0 +1,1 @@
+"""Training on PyTorch's own pipeline runtime, for `run torch:...`."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from conformance.findings import trainers
 from conformance.findings.survey import Ranges, survey
 from pipeproof.commands.check import check
 from pipeproof.core.findings import Size
@@ -76,3 +77,10 @@ def test_deepspeed_is_safe(framework):
     framework("deepspeed:TrainSchedule")
     sweeps = survey("deepspeed", SMALL)
     assert sweeps and all(sweep.verdict == "ok" for sweep in sweeps)
+
+
+def test_pytorchs_split_backward_leaves_the_stage_after_a_frozen_one_untrained():
+    (trial,) = (trial for trial in trainers.TRIALS if trial.name == "pytorch-frozen-zb")
+    (fault,) = trainers.tried(trial)[1].faults
+    assert "They are all zero." in fault.notes and "Only stage 1 departs." in fault.notes
+    assert not any("samples" in note for note in fault.notes)

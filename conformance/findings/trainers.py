@@ -37,6 +37,7 @@ RELEASES = {
     "nanotron": "nanotron bc845c6",
     "deepspeed": "deepspeed",
     "megatron": "megatron-core",
+    "pytorch": "torch",
 }
 
 
@@ -56,7 +57,7 @@ class Trial:
     def release(self):
         """A name without a version is that of a package in this environment."""
         name = RELEASES[self.trainer]
-        return name if " " in name else f"{name} {version(name)}"
+        return name if " " in name else f"{name} {version(name).partition('+')[0]}"
 
 
 def _pipelined(schedule, **more):
@@ -82,6 +83,12 @@ _CONTEXT = (
     "ranks too, only if `dp_size` is above 1. With `cp_size` 2 alone, each rank steps on its own "
     "gradient, and their weights drift apart."
 )
+_FROZEN = (
+    "With a split backward, W starts from the points where a weight joins the path from the "
+    "stage's input, and only stage 0 is exempt. After a frozen stage that input needs no gradient, "
+    "so there is no such path: the stage's weights get no gradient, and nothing is raised. Nor "
+    "does a weight whose result a later stage hands on without joining that path."
+)
 TRIALS = [
     Trial("torchtitan-1f1b", 2, _pipelined("1F1B"), cause=_TOKENS),
     Trial("torchtitan-zbv", 2, _pipelined("ZBVZeroBubble"), _pipelined("Interleaved1F1B")),
@@ -105,6 +112,8 @@ TRIALS = [
     Trial("megatron-pp", 2, {}),
     Trial("megatron-tp", 2, {"tp": 2}),
     Trial("megatron-pp-tp", 4, {"tp": 2}),
+    Trial("pytorch-frozen", 2, {}),
+    Trial("pytorch-frozen-zb", 2, {"schedule": "InterleavedZeroBubble"}, cause=_FROZEN),
     # One rank is no reference: its made-up tokens differ from stage to stage, and with a data set
     # its collator raises on the last stage (`cp_rank` is unbound in clm_collator.py).
     Trial("nanotron-1f1b", 2, {"pp_engine": "1f1b"}, {"pp_engine": "afab"}),
@@ -157,6 +166,7 @@ _PREPARE = {
     "nanotron": _nanotron,
     "deepspeed": _own_script("deepspeed_pipeline.py"),
     "megatron": _own_script("megatron_gpt.py"),
+    "pytorch": _own_script("frozen_stage.py"),
 }
 
 
@@ -167,7 +177,7 @@ def tried(trial):
         flag = "--reference" if trial.against is None else "--against"
         words = ["run", own, "--ranks", str(trial.ranks), flag, other, "--steps", "2", *more]
         variables = {"HF_HOME": f"{name}/cache", "HF_HUB_OFFLINE": "1"}
-        if trial.trainer != "megatron":
+        if trial.trainer not in ("megatron", "pytorch"):
             own_folders = ["nanotron.git/src", inputs.KERNELS] * (trial.trainer == "nanotron")
             path = [*own_folders, inputs.packages_for(trial.trainer)]
             variables["PYTHONPATH"] = os.pathsep.join(map(str, path))

@@ -160,10 +160,17 @@ def _reached(tracks: Sequence[_Track], bound: Expr) -> list[Obligation]:
         there = track.holds(position).implies(action.exists & at.equals(position) & facts)
         premises.append(given & there)
         goals.append(track.holds(position) & (alive >= bound))
-    choices = [*zip(premises[: len(likely)], goals, strict=False)]
-    for count in dict.fromkeys((len(likely), len(moments))):
-        choices.append((all_of(premises[:count]), any_of(goals[:count])))
-    return [Obligation("the bound is reached", _ON_A_RANK & fact, goal) for fact, goal in choices]
+    every, first = tuple(range(len(moments))), tuple(range(len(likely)))
+    # The solver takes far longer over all moments than over many small sets of them.
+    sets = [*((n,) for n in first), first, *((0, n) for n in every[len(likely) :]), every]
+    return [
+        Obligation(
+            "the bound is reached",
+            _ON_A_RANK & all_of(premises[n] for n in some),
+            any_of(goals[n] for n in some),
+        )
+        for some in dict.fromkeys(sets)
+    ]
 
 
 def _before_first_releases(tracks: Sequence[_Track]) -> Iterator[_Moment]:

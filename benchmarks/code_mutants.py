@@ -14,13 +14,21 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # Of the prover, the files that decide whether a claim is proved. The others only look for
 # rankings and formulas, which these verify, or put results into words.
-_DECIDING = "arithmetic deadlock deciding edges encoding obligations peak ranking sizes solver"
-_DECIDING += " symbolic torch_lemma"
+_DECIDING = "arithmetic deadlock deciding edges obligations peak ranking sizes solver symbolic"
+_DECIDING += " torch_lemma"
 PARTS = {
     "check": (["src/pipeproof/check/*"], ["tests/check"]),
     "prove": (
-        [f"src/pipeproof/prove/{name}.py" for name in _DECIDING.split()],
-        ["tests/prove", "tests/commands/test_prove.py", "--ignore=tests/prove/sharded"],
+        [
+            "src/pipeproof/formulas/encoding.py",
+            *(f"src/pipeproof/prove/{name}.py" for name in _DECIDING.split()),
+        ],
+        [
+            "tests/prove",
+            "tests/commands/test_prove.py",
+            "tests/formulas/test_encoding.py",
+            "--ignore=tests/prove/sharded",
+        ],
     ),
 }
 

@@ -50,3 +50,7 @@ def test_any_combination_trains_to_the_same_numbers(model, pipeline, tied, seed)
     summed = modes.dp > 2 or (tied and pp * result.size.chunks > 1)
     assert_ok(result, ["losses", "gradients"] if modes.tp > 1 else ["gradients"] * summed)
     assert result.skipped_steps == (1,) * (modes.amp == "fp16")
+
+
+def test_pytorchs_runtime_adds_many_low_precision_gradients_up_in_fp32():
+    assert_ok(run_one("torch:1F1B", 2, 128, steps=1, amp="bf16"), inexact=["gradients"])

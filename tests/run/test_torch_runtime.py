@@ -107,3 +107,9 @@ def test_a_runtime_that_raises_on_the_users_network_is_no_pass(subclasses):
     assert run_one(f"{subclasses}:UpcastsOutputs", 2, 2, **options).verdict == "ok"
     result = run_one(f"{subclasses}:TakesEveryNorm", 2, 2, **options)
     assert result.verdict == "unknown" and "AttributeError" in result.notes[0]
+
+
+def test_the_runtime_overflows_no_sooner_than_one_process():
+    options = {"model": f"{TASKS}:transposed", "amp": "fp16", "loss_scale": 2.0**16}
+    result = run_one("torch:1F1B", 2, 8, steps=1, **options)
+    assert result.verdict == "ok" and "numbers" not in result.not_checked

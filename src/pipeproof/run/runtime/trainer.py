@@ -43,7 +43,11 @@ class RuntimeTrainer(Trainer, ABC):
     ) -> None:
         super().__init__(part, setup, can_average)
         cls, switches, defaults = configured(runtime.schedule, runtime.options)
-        self._is_averaged = bool({**defaults, **switches}.get("scale_grads", True))
+        divisor = setup.microbatches if {**defaults, **switches}.get("scale_grads", True) else 1
+        # Making up for it in the loss would overflow at a loss scale at which one process does not.
+        self._before, self._after = (1, divisor) if setup.loss_scale else (divisor, 1)
+        for parameter in part.model.parameters():
+            parameter.grad_dtype = torch.float32  # as --amp promises
         self.found: dict[str, Tensor] = {}
         self._computed: list[Tensor] = []
         self._returned: list[Tensor] = []
@@ -71,8 +75,11 @@ class RuntimeTrainer(Trainer, ABC):
         last = {"target": targets, "losses": self._returned} if is_last else {}
         microbatch = torch.arange(self.setup.microbatches)
         self._schedule.step(*[inputs] * is_first, microbatch=microbatch, **last)
-        parameters = self.part.model.named_parameters()
-        self.found = {name: local_part(p.grad) for name, p in parameters if p.grad is not None}
+        self.found = {
+            name: local_part(parameter.grad) * self._after
+            for name, parameter in self.part.model.named_parameters()
+            if parameter.grad is not None
+        }
         self.part.model.zero_grad()
 
     def accumulate(self, action: Action, gradients: Mapping[str, Tensor]) -> None:
@@ -97,5 +104,5 @@ class RuntimeTrainer(Trainer, ABC):
     def _loss(self, output: Tensor, target: Tensor) -> Tensor:
         loss, share = self.loss(output, target)
         self._computed.append(loss.detach())
-        weight = share * self.update.scale * (self.setup.microbatches if self._is_averaged else 1)
+        weight = share * self.update.scale * self._before
         return loss.detach() + weight * (loss - loss.detach())

@@ -51,8 +51,8 @@ def hold_against_the_script(row: str) -> None:
     copies = shared.get("dp", 1) * shared.get("tp", 1)
     script = f"script:{SCRIPT} {theirs} --layers {layers} {flags}"
     checked = api.check(script, ranks=pp * copies, shapes_only=True)
-    if not checked.peak_bytes:
-        raise SystemExit(f"{row}: the script's check is {checked.verdict}: {checked.notes}")
+    if checked.verdict != "ok":
+        raise SystemExit(f"{row}: the script's check is {checked.verdict}")
     real = [max(checked.peak_bytes[rank * copies : (rank + 1) * copies]) for rank in range(pp)]
     with tempfile.TemporaryDirectory() as folder:
         model = model_options(row, Path(folder))

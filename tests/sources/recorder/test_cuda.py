@@ -197,6 +197,33 @@ def test_skipped_kernels_give_the_bytes_of_real_ones():
     assert "values" in skipped.not_checked and "values" not in real.not_checked
 
 
+def test_skipped_kernels_leave_fully_shard_safe():
+    def step(rank):
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+
+        model = nn.Sequential(nn.Linear(512, 512), nn.Linear(512, 512)).cuda()
+        mesh = init_device_mesh("cuda", (2,))
+        for unit in (*model, model):
+            fully_shard(unit, mesh=mesh)
+        model(torch.ones(4, 512, device="cuda")).sum().backward()
+
+    real, skipped = (judged(step, shapes_only=flag) for flag in (False, True))
+    assert (skipped.verdict, skipped.peak_bytes) == ("ok", real.peak_bytes)
+
+
+@pytest.mark.parametrize(("part", "expected"), [(0, "ok"), (1, "hazard")])
+def test_a_skipped_kernel_keeps_a_view_that_its_schema_hides(part, expected):
+    def step(rank):
+        whole = torch.zeros(3, 2**17, device="cuda")
+        parts = whole[1:].unsafe_split(1)
+        work = dist.all_reduce(whole[2], async_op=True)
+        parts[part].add_(1)
+        work.wait()
+
+    assert outcome(step) == outcome(step, shapes_only=True) == expected
+
+
 def test_a_size_that_no_cpu_could_compute():
     def step(rank):
         assert (torch.ones(2**10, 2**10, device="meta") + 1).is_meta

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pipeproof.sources.recorder.watch.storages import Block, block_of, is_plain
+from pipeproof.sources.recorder.watch.storages import Block, block_of, is_plain, storage_of
 
 LARGE = 2**16  # elements
 
@@ -25,6 +25,14 @@ class _Given(NamedTuple):
     """A result that is one of the arguments."""
 
     position: int
+
+
+class _Within(NamedTuple):
+    """A result in an argument's memory, though the schema has no alias, as FSDP's copy-in gives."""
+
+    position: int
+    shape: _Shape
+    offset: int
 
 
 def means_nothing(tensor: Tensor) -> bool:
@@ -107,8 +115,15 @@ def _on_meta(func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]
         same = next((index for index, other in enumerate(twins) if other is value), None)
         if same is not None and value.shape != sizes[same]:
             raise NotImplementedError  # an `out` that is resized
+        if same is not None:
+            return _Given(same)
         made = _Shape(tuple(value.shape), value.stride(), value.dtype)
-        return made if same is None else _Given(same)
+        for index, other in enumerate(twins):
+            if storage_of(other) is storage_of(value):
+                if value.dtype != other.dtype:
+                    raise NotImplementedError
+                return _Within(index, made, int(value.storage_offset()))
+        return made
 
     positional, named = twin(args), {name: twin(value) for name, value in kwargs.items()}
     if any(argument.name == "device" for argument in func._schema.arguments):
@@ -128,6 +143,9 @@ def _has_large_floats(shapes: Any) -> bool:
 def _made(shapes: Any, tensors: list[Tensor], func: Any) -> Any:
     if isinstance(shapes, _Given):
         return tensors[shapes.position]
+    if isinstance(shapes, _Within):
+        base, (size, stride, _) = tensors[shapes.position], shapes.shape
+        return base.as_strided(size, stride, base.storage_offset() + shapes.offset)
     if isinstance(shapes, list):
         made = [_made(shape, tensors, func) for shape in shapes]
         return tuple(made) if len(func._schema.returns) > 1 else made

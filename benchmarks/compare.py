@@ -26,6 +26,9 @@ ROWS = {
     "dualpipe-v": ("DualPipeV", "dualpipe-v", {"chunks": 2}),
     "fsdp": ("1F1B", "1f1b", {"dp": 2}),
     "fsdp-zb-v": ("ZBVZeroBubble", "zb-v", {"chunks": 2, "dp": 2}),
+    "fsdp-dualpipe-v": ("DualPipeV", "dualpipe-v", {"chunks": 2, "dp": 2}),
+    "fsdp-interleaved": ("Interleaved1F1B", "interleaved-1f1b", {"chunks": 2, "dp": 2}),
+    "fsdp-looped": ("LoopedBFS", "looped-bfs", {"chunks": 2, "dp": 2}),
     "tp": ("1F1B", "1f1b", {"dp": 2, "tp": 2}),
     "whole": ("1F1B", "1f1b", {}),
 }

@@ -13,9 +13,12 @@ from torch.utils.checkpoint import checkpoint
 from pipeproof.core.costs import Costs
 from pipeproof.core.errors import InputError, Refused
 from pipeproof.core.modes import Modes
+from pipeproof.core.settings import Settings
+from pipeproof.lower.lowering import lower_subject
 from pipeproof.sizing.measure.hugging_face import config_task
 from pipeproof.sizing.measure.measuring import profile_of
 from pipeproof.sizing.measured import measured_stages
+from pipeproof.sizing.memory import Messages, rank_peaks
 from pipeproof.sizing.options import Sizing
 from pipeproof.sizing.profile import Unmeasurable
 from pipeproof.task import END, Colwise, Even, Rowwise, Task, TensorParallel
@@ -106,6 +109,16 @@ def test_a_backward_of_products_takes_two_forwards():
 def test_bytes_for_each_parameter(modes, weights, gradients, optimizer):
     static = stages(task_of(), **modes).bytes[1].static
     assert [size / PARAMETERS for size in static.values()] == [weights, gradients, optimizer]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "sharding", "extra"), [("zb-h1", 3, 2), ("zb-h1", 2, 0), ("1f1b", 3, 0)]
+)
+def test_fsdp_holds_the_gradients_of_w_beside_their_sum(schedule, sharding, extra):
+    cut = stages(task_of(), amp="bf16", dp=2, sharding=sharding).bytes
+    program = lower_subject(schedule, Settings(pp=4, microbatches=8)).program
+    peak = rank_peaks(program, cut, 8, Messages(None))[2]
+    assert peak["gradients"] - cut[2].static["gradients"] == extra * PARAMETERS
 
 
 @pytest.mark.parametrize(

@@ -80,17 +80,18 @@ def _stage_bytes(profile: Profile, modes: Modes, first: int, end: int) -> StageB
     elif modes.recompute:
         stage = _recomputed(stage, checkpointed)
     weights = [w for w in profile.weights.values() if not w.parts.isdisjoint(range(first, end))]
-    largest = max((w.elements * w.itemsize for w in weights if w.trained), default=0)
+    gradients = [w.elements * w.itemsize for w in weights if w.trained]
     state = _state(weights, modes)
     stage = replace(
         stage,
         static=state.static,
         update_peak=state.update_peak,
-        weights_peak=max(largest, stage.weights_peak),
+        weights_peak=max([*gradients, stage.weights_peak]),
     )
     if not first:  # no gradient goes back, so the whole of a split backward is left to W
         return replace(stage, kept_for_weights=0, inputs_peak=0, weights_peak=stage.backward_peak)
-    return stage
+    # FSDP adds gradients up in a hook of the backward, which only I reaches.
+    return replace(stage, unsummed=sum(gradients)) if modes.amp and modes.sharding == 3 else stage
 
 
 def _activations(profile: Profile, ticks: _Ticks) -> tuple[StageBytes, int]:

@@ -36,10 +36,11 @@ def rank_peaks(
         rows = begin + np.flatnonzero(computes[begin:end])
         order = list(zip(actions.kind[rows].tolist(), actions.stage[rows].tolist(), strict=True))
         own = {n: stages[n] for n in np.flatnonzero(owners == rank).tolist()}
-        activations, buffers = max(_moments(order, own, messages), key=sum)
+        activations, buffers, gradients = max(_moments(order, own, messages), key=sum)
         parts: Counter[str] = Counter()
         for stage in own.values():
             parts.update(stage.static)
+        parts[Role.GRADIENTS.value] += gradients
         parts[Role.ACTIVATIONS.value] += activations
         parts[Role.BUFFERS.value] += buffers + _standing(rank, own, microbatches, messages)
         peaks.append({name: size for name, size in parts.items() if size})
@@ -61,9 +62,10 @@ def _standing(
 
 def _moments(
     order: Sequence[tuple[int, int]], stages: Mapping[int, StageBytes], messages: Messages
-) -> Iterator[tuple[int, int]]:
-    """Activations and messages, at the peak of each action and of the update."""
-    activations = buffers = 0
+) -> Iterator[tuple[int, int, int]]:
+    """Activations, messages and extra gradients, at the peak of each action and of the update."""
+    activations = buffers = gradients = 0
+    unsummed: dict[int, int] = {}
     for kind, number in order:
         stage = stages[number]
         # What is handed over within a rank lies in the neighbour's buffer, and is not sent.
@@ -72,19 +74,24 @@ def _moments(
         input_held = stage.received * (not messages.keeps_received)
         gradient_held = stage.sent * (not messages.keeps_received)
         if kind == Kind.F:
-            yield activations + input_held + max(stage.forward_peak, stage.kept), buffers
+            yield activations + input_held + max(stage.forward_peak, stage.kept), buffers, gradients
             activations += input_held + stage.kept
         elif kind == Kind.I:
-            yield activations + gradient_held + stage.inputs_peak, buffers
+            yield activations + gradient_held + stage.inputs_peak, buffers, gradients
+            gradients -= unsummed.pop(number, 0)
             activations += gradient_held + stage.kept_for_weights
             buffers += back * messages.keeps_received  # it stays as the `grad` of its buffer
         else:
+            if kind == Kind.W and number not in unsummed:
+                unsummed[number] = stage.unsummed
+                gradients += stage.unsummed
             peak = stage.backward_peak if kind == Kind.B else stage.weights_peak
-            yield activations + peak, buffers
+            yield activations + peak, buffers, gradients
             activations -= input_held + stage.kept
             buffers += onward * messages.keeps_sent
             if kind == Kind.W:
                 activations -= gradient_held + stage.kept_for_weights
             else:
                 buffers += back * messages.keeps_sent
-    yield activations + sum(stage.update_peak for stage in stages.values()), buffers
+                gradients -= unsummed.pop(number, 0)
+    yield activations + sum(stage.update_peak for stage in stages.values()), buffers, 0

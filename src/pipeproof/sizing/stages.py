@@ -20,6 +20,7 @@ class StageBytes:
     backward_peak: int = 0
     inputs_peak: int = 0  # of I
     weights_peak: int = 0  # of W
+    unsummed: int = 0  # W's gradients, if they wait for the next I to be added to the fp32 sum
     update_peak: int = 0  # of the optimizer's step
     received: int = 0  # the message from the stage before
     sent: int = 0  # the message to the next stage, which is part of `kept`

@@ -2,6 +2,8 @@
 
 import copy
 import io
+from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -178,6 +180,44 @@ def test_bytes_count_on_the_gpu_until_their_storage_dies():
         torch.empty(4500, dtype=torch.uint8, device="cuda")
 
     assert judged(step, 1).peak_bytes == (5000,)
+
+
+def test_every_hook_of_a_backward_is_on_the_stream_of_its_node():
+    def step(rank):
+        main, side, seen = torch.cuda.current_stream(), torch.cuda.Stream(), []
+
+        def note(*_):
+            seen.append(torch.cuda.current_stream())
+
+        first = torch.ones(4, device="cuda", requires_grad=True) * 2
+        side.wait_stream(main)
+        with side:
+            second = first * 2
+        main.wait_stream(side)
+        second.register_hook(
+            lambda _: torch.autograd.Variable._execution_engine.queue_callback(note)
+        )
+        for tensor in (first, second):
+            tensor.register_hook(note)
+            tensor.grad_fn.register_prehook(note)
+        second.sum().backward()
+        assert seen == [side, side, main, main, main]
+
+    assert outcome(step, 1) == "ok"
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_nested_units_of_fsdp1(waits):
+    def step(rank):
+        from torch.distributed.fsdp import FullyShardedDataParallel as Sharded
+
+        layers = [Sharded(nn.Linear(4, 4).cuda(), backward_prefetch=None) for _ in range(3)]
+        model = Sharded(nn.Sequential(*layers), backward_prefetch=None)
+        loss = model(torch.ones(2, 4, device="cuda")).sum()
+        with nullcontext() if waits else mock.patch.object(torch.cuda.Stream, "wait_stream"):
+            loss.backward()
+
+    assert outcome(step) == ("ok" if waits else "hazard")
 
 
 def test_skipped_kernels_give_the_bytes_of_real_ones():

@@ -50,7 +50,8 @@ class Capture:
 
 class _Thread(threading.local):
     watched = False
-    stream = DEFAULT_STREAM
+    _stream = DEFAULT_STREAM
+    catch_up: Callable[[], None] | None = None  # with a backward that moves between streams
     placing: int | None = None  # the device that the running call names for its result
     last_device = CPU  # of the last operator
     carrying = ""  # what the next collectives are of, where that is known
@@ -58,6 +59,18 @@ class _Thread(threading.local):
 
     def __init__(self) -> None:
         self.switches: list[tuple[int, int]] = []  # from which autograd node on, which stream
+
+    @property
+    def stream(self) -> int:
+        if self.catch_up:
+            self.catch_up()
+        return self._stream
+
+    @stream.setter
+    def stream(self, stream: int) -> None:
+        if self.catch_up:
+            self.catch_up()
+        self._stream = stream
 
 
 now = cast(Capture, None)  # until a job starts; no thread is watched before that

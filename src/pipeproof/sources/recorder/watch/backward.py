@@ -11,7 +11,7 @@ from torch.autograd import Variable
 from pipeproof.core.calls import Role
 from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import here, put, thread
-from pipeproof.sources.recorder.watch.backward_streams import follow_streams
+from pipeproof.sources.recorder.watch.backward_streams import BackwardStreams
 from pipeproof.sources.recorder.watch.lineage import (
     Value,
     overwrite,
@@ -138,7 +138,7 @@ class _Engine:
         now.training = True
         _note_given(given["tensors"], given["grad_tensors"])
         graph, leaves, filled = now.graphs.enter(given["tensors"])
-        stream, hooks = thread.stream, follow_streams(graph)
+        streams = BackwardStreams(graph)
         del graph
         rows = tuple(sorted(next(iter(filled.values())))) if len(filled) == 1 else ()
         now.graphs.running, now.graphs.gradient = True, Value(gradient_of=rows) if rows else None
@@ -147,9 +147,7 @@ class _Engine:
             result = self._engine.run_backward(*args, **kwargs)
         finally:
             now.graphs.running, now.graphs.gradient, now.writer.phase = False, None, phase
-            thread.stream = stream
-            for hook in hooks:
-                hook.remove()
+            streams.close()
         if result is None:
             _note_results(((leaf, leaf.grad) for leaf in leaves), filled)
         else:

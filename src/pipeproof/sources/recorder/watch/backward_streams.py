@@ -3,11 +3,10 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.autograd import Variable
 
 from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import here, thread
@@ -16,9 +15,40 @@ from pipeproof.sources.recorder.watch.storages import block_of, plain_parts
 _NAME = "autograd's wait"
 
 
-def follow_streams(nodes: Sequence[Any]) -> list[Any]:
-    """Returns the hooks, which are to be removed after the backward."""
-    switches, caller = thread.switches, thread.stream
+class BackwardStreams:
+    """Follows one backward, until it is closed. It must not hold the nodes."""
+
+    def __init__(self, nodes: Sequence[Any]) -> None:
+        self._caller, self._key, self._begun = thread.stream, object(), False
+        streams, feeders = _streams_of(nodes, self._caller)
+        self._used = set(streams.values())
+        self._hooks: list[Any] = []
+        if self._used <= {self._caller}:
+            return
+        for node, stream in streams.items():
+            node.metadata[self._key] = stream, feeders[node] or {self._caller}
+            self._hooks.append(node.register_prehook(_keep_for_the_stream))
+        # The code's own hooks run before ours, so the node is looked up when its stream is needed.
+        thread.catch_up = self._catch_up
+
+    def close(self) -> None:
+        thread.stream, thread.catch_up = self._caller, None
+        for hook in self._hooks:
+            hook.remove()
+
+    def _catch_up(self) -> None:
+        node: Any = torch._C._current_autograd_node()
+        if node is None and self._begun:
+            thread.catch_up = None
+            _go_on(self._caller, after=self._used)
+        elif node is not None and (found := node.metadata.pop(self._key, None)):
+            self._begun = True
+            _go_on(found[0], after=found[1])
+
+
+def _streams_of(nodes: Sequence[Any], caller: int) -> tuple[dict[Any, int], dict[Any, set[int]]]:
+    """Each node's stream, and those of the nodes that feed it."""
+    switches = thread.switches
     streams: dict[Any, int] = {}
     feeders: dict[Any, set[int]] = defaultdict(set)
     for node in sorted(nodes, key=lambda node: hasattr(node, "variable")) if switches else ():
@@ -29,32 +59,17 @@ def follow_streams(nodes: Sequence[Any]) -> list[Any]:
         streams[node] = switches[at - 1][1] if at else 0
         for child, _ in node.next_functions:
             feeders[child].add(streams[node])
-    if set(streams.values()) <= {caller}:
-        return []
-    begun: list[bool] = []
-    used = set(streams.values())  # the hooks must not hold the nodes
-
-    def end() -> None:
-        thread.stream = caller
-        _join(used)
-
-    def enter(stream: int, fed_by: set[int], gradients: Sequence[Tensor | None]) -> None:
-        if not begun:
-            begun.append(True)
-            Variable._execution_engine.queue_callback(end)  # ahead of the code's own callbacks
-        thread.stream = stream
-        _join(fed_by)
-        for gradient in gradients:
-            for part in plain_parts(gradient) if gradient is not None else ():
-                capture.now.writer.record_stream(block_of(part).number, stream)
-
-    return [
-        node.register_prehook(partial(enter, stream, feeders[node] or {caller}))
-        for node, stream in streams.items()
-    ]
+    return streams, feeders
 
 
-def _join(others: set[int]) -> None:
-    writer = capture.now.writer
-    for other in sorted(others - {thread.stream}):
-        writer.wait_event(_NAME, writer.event(other, here()), thread.stream, here())
+def _keep_for_the_stream(gradients: Sequence[Tensor | None]) -> None:
+    stream = thread.stream
+    for gradient in gradients:
+        for part in plain_parts(gradient) if gradient is not None else ():
+            capture.now.writer.record_stream(block_of(part).number, stream)
+
+
+def _go_on(stream: int, after: set[int]) -> None:
+    thread.stream, writer = stream, capture.now.writer
+    for other in sorted(after - {stream}):
+        writer.wait_event(_NAME, writer.event(other, here()), stream, here())

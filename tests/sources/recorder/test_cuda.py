@@ -182,25 +182,31 @@ def test_bytes_count_on_the_gpu_until_their_storage_dies():
     assert judged(step, 1).peak_bytes == (5000,)
 
 
-def test_every_hook_of_a_backward_is_on_the_stream_of_its_node():
+@pytest.mark.parametrize("within_a_backward", [False, True])
+def test_every_hook_of_a_backward_is_on_the_stream_of_its_node(within_a_backward):
     def step(rank):
         main, side, seen = torch.cuda.current_stream(), torch.cuda.Stream(), []
+        engine = torch.autograd.Variable._execution_engine
 
         def note(*_):
             seen.append(torch.cuda.current_stream())
 
-        first = torch.ones(4, device="cuda", requires_grad=True) * 2
-        side.wait_stream(main)
-        with side:
-            second = first * 2
-        main.wait_stream(side)
-        second.register_hook(
-            lambda _: torch.autograd.Variable._execution_engine.queue_callback(note)
-        )
-        for tensor in (first, second):
-            tensor.register_hook(note)
-            tensor.grad_fn.register_prehook(note)
-        second.sum().backward()
+        def forward(leaf):
+            first = leaf * 2
+            side.wait_stream(main)
+            with side:
+                second = first * 2
+            main.wait_stream(side)
+            if torch.is_grad_enabled():
+                second.register_hook(lambda _: engine.queue_callback(note))
+                for tensor in (first, second):
+                    tensor.register_hook(note)
+                    tensor.grad_fn.register_prehook(note)
+            return second
+
+        leaf = torch.ones(4, device="cuda", requires_grad=True)
+        last = checkpoint(forward, leaf, use_reentrant=True) if within_a_backward else forward(leaf)
+        last.sum().backward()
         assert seen == [side, side, main, main, main]
 
     assert outcome(step, 1) == "ok"

@@ -66,11 +66,11 @@ class Stream:
 
     def __enter__(self) -> "Stream":
         self._before.append(thread.stream)
-        _switch_to(self.stream_id)
+        switch_to(self.stream_id)
         return self
 
     def __exit__(self, *_error: object) -> None:
-        _switch_to(self._before.pop())
+        switch_to(self._before.pop())
 
     @property
     def device(self) -> torch.device:
@@ -112,16 +112,16 @@ def current_stream(device: object = None) -> Stream:
 
 
 def _set_stream(stream: Stream | None) -> None:
-    _switch_to(_number_of(stream))
+    switch_to(_number_of(stream))
 
 
-def _switch_to(stream: int) -> None:
+def switch_to(stream: int) -> None:
+    thread.stream = stream
     node = torch._C._autograd._get_sequence_nr()
     if thread.switches and thread.switches[-1][0] == node:
         thread.switches.pop()
     if stream != (thread.switches[-1][1] if thread.switches else DEFAULT_STREAM):
         thread.switches.append((node, stream))
-    thread.stream = stream
 
 
 def _synchronize(device: object = None) -> None:

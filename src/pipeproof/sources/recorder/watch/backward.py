@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -40,8 +41,7 @@ class Graphs:
 
     def enter(self, roots: Sequence[Any]) -> tuple[list[Any], list[Tensor], dict[int, set[int]]]:
         """A backward's nodes, its leaves, and the receives that filled each tensor of it."""
-        edges = (root.grad_fn if isinstance(root, Tensor) else root.node for root in roots)
-        nodes: list[Any] = [node for node in edges if node is not None]
+        nodes = _nodes_of(roots)
         known = [node.metadata[_ACTIVATION] for node in nodes if _ACTIVATION in node.metadata]
         joined = known[0] if nodes and len(known) == len(nodes) else None
         activation = joined or [_next_node(), 0]
@@ -68,6 +68,11 @@ def keep_values(tensor: Tensor) -> None:
     if node is not None:
         values = [v for p in plain_parts(tensor) for v in values_to_follow(*_bytes_of(p))]
         node.metadata.setdefault((_VALUES, tensor.output_nr), values)
+
+
+def _nodes_of(roots: Sequence[Any]) -> list[Any]:
+    edges = (root.grad_fn if isinstance(root, Tensor) else root.node for root in roots)
+    return [node for node in edges if node is not None]
 
 
 def _graph(roots: list[Any]) -> Iterator[Any]:
@@ -130,10 +135,13 @@ class _Engine:
 
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
         now = capture.now
-        if not thread.watched or now.graphs.running:
+        if not thread.watched:
             return self._engine.run_backward(*args, **kwargs)
         names = ("tensors", "grad_tensors", "keep_graph", "create_graph", "inputs")
         given = dict(zip(names, args, strict=False)) | kwargs
+        if now.graphs.running:  # as in a reentrant checkpoint
+            with closing(BackwardStreams(_graph(_nodes_of(given["tensors"])))):
+                return self._engine.run_backward(*args, **kwargs)
         now.steps.before_work()
         now.training = True
         _note_given(given["tensors"], given["grad_tensors"])

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -10,16 +10,19 @@ from torch import Tensor
 
 from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import here, thread
+from pipeproof.sources.recorder.cuda.streams import switch_to
 from pipeproof.sources.recorder.watch.storages import block_of, plain_parts
 
 _NAME = "autograd's wait"
+_running_node: Any = torch._C._current_autograd_node
 
 
 class BackwardStreams:
     """Follows one backward, until it is closed. It must not hold the nodes."""
 
-    def __init__(self, nodes: Sequence[Any]) -> None:
+    def __init__(self, nodes: Iterable[Any]) -> None:
         self._caller, self._key, self._begun = thread.stream, object(), False
+        self._outer_node, self._outer_catch_up = _running_node(), thread.catch_up
         streams, feeders = _streams_of(nodes, self._caller)
         self._used = set(streams.values())
         self._hooks: list[Any] = []
@@ -32,21 +35,22 @@ class BackwardStreams:
         thread.catch_up = self._catch_up
 
     def close(self) -> None:
-        thread.stream, thread.catch_up = self._caller, None
+        switch_to(self._caller)
+        thread.catch_up = self._outer_catch_up
         for hook in self._hooks:
             hook.remove()
 
     def _catch_up(self) -> None:
-        node: Any = torch._C._current_autograd_node()
-        if node is None and self._begun:
-            thread.catch_up = None
+        node = _running_node()
+        if node is self._outer_node and self._begun:
+            thread.catch_up = self._outer_catch_up
             _go_on(self._caller, after=self._used)
         elif node is not None and (found := node.metadata.pop(self._key, None)):
             self._begun = True
             _go_on(found[0], after=found[1])
 
 
-def _streams_of(nodes: Sequence[Any], caller: int) -> tuple[dict[Any, int], dict[Any, set[int]]]:
+def _streams_of(nodes: Iterable[Any], caller: int) -> tuple[dict[Any, int], dict[Any, set[int]]]:
     """Each node's stream, and those of the nodes that feed it."""
     switches = thread.switches
     streams: dict[Any, int] = {}
@@ -70,6 +74,7 @@ def _keep_for_the_stream(gradients: Sequence[Tensor | None]) -> None:
 
 
 def _go_on(stream: int, after: set[int]) -> None:
-    thread.stream, writer = stream, capture.now.writer
+    switch_to(stream)
+    writer = capture.now.writer
     for other in sorted(after - {stream}):
         writer.wait_event(_NAME, writer.event(other, here()), stream, here())

@@ -53,7 +53,6 @@ class _Thread(threading.local):
     _stream = DEFAULT_STREAM
     catch_up: Callable[[], None] | None = None  # with a backward that moves between streams
     placing: int | None = None  # the device that the running call names for its result
-    last_device = CPU  # of the last operator
     carrying = ""  # what the next collectives are of, where that is known
     forcing = False  # a storage is being taken from under its tensors
 

@@ -27,7 +27,7 @@ from pipeproof.sources.recorder.job import Command, Job, Raised, Report
 from pipeproof.sources.recorder.lines import Lines
 from pipeproof.sources.recorder.looks import Watcher
 from pipeproof.sources.recorder.mail import REPORT, Mail, NoMail
-from pipeproof.sources.recorder.watch import backward, polling, steps, storages, threads
+from pipeproof.sources.recorder.watch import backward, placement, polling, steps, storages, threads
 from pipeproof.sources.recorder.watch.operators import Operators
 from pipeproof.text.inputs import files_read
 
@@ -41,7 +41,7 @@ def _emulate() -> None:
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     for part in (storages, tensors, streams, generators, device, world, sharding):
         part.install()
-    for part in (backward, polling, steps, threads):
+    for part in (backward, placement, polling, steps, threads):
         part.install()
 
 

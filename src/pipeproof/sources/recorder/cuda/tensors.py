@@ -12,16 +12,12 @@ from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import CPU, put, thread, wrap
 from pipeproof.sources.recorder.watch.backward import keep_values
 from pipeproof.sources.recorder.watch.operators import read_on_host
+from pipeproof.sources.recorder.watch.placement import FACTORIES, working_on
 from pipeproof.sources.recorder.watch.storages import block_of, device_of, plain_parts
 
 _Base: Any = torch._C.TensorBase
 _Device = torch.device
 _HOST = torch.device("cpu")
-_FACTORIES = (
-    *("empty", "empty_strided", "empty_permuted", "zeros", "ones", "full", "eye", "arange"),
-    *("linspace", "logspace", "rand", "randn", "randint", "randperm", "scalar_tensor"),
-    *("tril_indices", "triu_indices"),
-)
 _LIKES = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 _NEWS = ("empty", "empty_strided", "zeros", "ones", "full")
 _LEGACY_TYPES = (
@@ -105,6 +101,13 @@ def _from_data(original: Any, *args: Any, **kwargs: Any) -> Any:
     first = device_of(source) if copies_a_tensor and source is not None else CPU
     made = _pinned(_placed(first, original, *args, **kwargs, device=_HOST), pinned).to(device)
     return made.requires_grad_() if wants_gradient else made
+
+
+def _new(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """It takes sizes, or data that goes through the host."""
+    with working_on(_gpu_of(tensor)):
+        made = original(tensor, *args)
+    return made.to(kwargs.get("device") or tensor.device)
 
 
 def _to(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -213,7 +216,7 @@ class _LegacyType(type):
 
 
 def install() -> None:
-    for name in _FACTORIES:
+    for name in FACTORIES:
         wrap(torch, name, _make)
     for name in _LIKES:
         wrap(torch, f"{name}_like", _make_like)
@@ -222,6 +225,7 @@ def install() -> None:
     for name in ("tensor", "as_tensor", "asarray"):
         wrap(torch, name, _from_data)
     wrap(Tensor, "new_tensor", _from_data)
+    wrap(Tensor, "new", _new)
     wrap(Tensor, "to", _to)
     wrap(Tensor, "type", _type)
     for name, words in (

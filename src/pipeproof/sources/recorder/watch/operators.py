@@ -1,5 +1,6 @@
 """Sees every operator, in a backward too: what it reads and writes, and where its results are."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,12 +15,13 @@ from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import CPU, here, thread
 from pipeproof.sources.recorder.comms.delivery import after_host_wait, deliver_to
 from pipeproof.sources.recorder.cuda.generators import run_random
-from pipeproof.sources.recorder.watch import shapes_only
+from pipeproof.sources.recorder.watch import placement, shapes_only
 from pipeproof.sources.recorder.watch.lineage import overwrite, values_to_follow, values_under
 from pipeproof.sources.recorder.watch.storages import (
     Block,
     block_in,
     block_of,
+    device_of,
     is_plain,
     is_wrapper,
     known_block,
@@ -68,11 +70,13 @@ class Operators(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if (traits := traits_of(func)) is None:
             capture.mislead(f"the higher-order operator {func.name()} is not emulated")
             return func(*args, **kwargs)
+        placement.called_from(sys._getframe(1))
         with torch._C.DisableTorchFunction():
             if traits.inner and all(map(is_plain, tensors_in(args))):
                 placing, thread.placing = thread.placing, device
                 try:
-                    with self:
+                    given = max(map(device_of, tensors_in(args)), default=None)
+                    with self, placement.working_on(given):
                         return traits.inner(*args, **kwargs)
                 finally:
                     thread.placing = placing
@@ -112,7 +116,9 @@ def _compute(
 ) -> Any:
     reads: list[Use] = []
     written: list[Tensor] = []
-    seen = None
+    seen, under_way = None, placement.call
+    is_sure = not under_way.guessed or device is not None
+    is_sure = is_sure or placement.settle(filter(is_plain, tensors_in([*args, *kwargs.values()])))
     for index, name, writes in traits.arguments:
         for tensor in tensors_in(args[index] if index < len(args) else kwargs.get(name)):
             if not is_plain(tensor):
@@ -131,9 +137,9 @@ def _compute(
             else:
                 reads.append((tensor, block, region))
     if device is None:
-        # With no device named and no argument, torch's C++ makes it for the work under way.
-        device = thread.last_device if seen is None else seen
-    thread.last_device = device
+        device = placement.guess(traits.name) if seen is None else seen
+        is_sure &= seen is not None
+    under_way.last_device = device
     capture.now.progress += 1
 
     result, skipped = None, False
@@ -152,7 +158,9 @@ def _compute(
     place = here()
     for tensor in tensors_in(result):
         if is_plain(tensor) and not known_block(storage := storage_of(tensor)):
-            block_in(storage, device, place)
+            number = block_in(storage, device, place).number
+            if not is_sure:
+                under_way.guessed.add(number)
             written.append(tensor)
     if traits.fills and (reads or written):
         changed = [(t, block := block_of(t), block.region(t)) for t in written]

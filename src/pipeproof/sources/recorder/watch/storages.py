@@ -102,6 +102,14 @@ def block_of(tensor: Tensor) -> Block:
     return block_in(storage_of(tensor))
 
 
+def move(tensor: Tensor, device: int) -> None:
+    """For a new tensor that was taken to be elsewhere."""
+    storage = storage_of(tensor)
+    if (old := block_in(storage)).device != device:
+        block = storage.__dict__[_KEY] = Block(old.size, device, here())
+        block.blank = old.blank
+
+
 def region(tensor: Tensor) -> Region:
     return block_of(tensor).region(tensor)
 

@@ -1,9 +1,15 @@
 """Runs a test's function on emulated ranks. An assertion that fails in there fails the test."""
 
+import torch
+
 from pipeproof.commands.check import check
 from pipeproof.core.settings import Settings
 from pipeproof.sources.recorder.job import Function, Job
 from pipeproof.sources.recorder.launch import launch
+
+
+def gpu(*shape):
+    return torch.ones(shape or 4, device="cuda")
 
 
 def recorded(step, ranks=2, **job):

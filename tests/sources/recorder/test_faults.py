@@ -9,11 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from tests.sources.recorder.ranks import judged, outcome
-
-
-def gpu(*shape):
-    return torch.ones(shape or 4, device="cuda")
+from tests.sources.recorder.ranks import gpu, judged, outcome
 
 
 def on_rank_zero(body):
@@ -138,6 +134,7 @@ HAZARDS = {
     "cpu": reading(lambda total: total.cpu()),
     "inference": reading(torch.inference_mode()(lambda total: total.double())),
     "print": reading(str),
+    "in a list": reading(lambda total: torch.tensor([total[0], total[1]])),
     "foreach": reading(lambda total: torch._foreach_mul_([gpu(), total], 2)),
     "out": reading(lambda total: torch.add(gpu(), 1, out=total)),
     **{
@@ -159,35 +156,6 @@ def test_hazards(name):
         "unknown" if body is in_a_thread else "hazard"
     )
     assert outcome(on_rank_zero(lambda: body(True))) == "ok"
-
-
-HOST_WAITS = {
-    "item": (lambda: gpu().sum().item(), "deadlock"),
-    "mask": (lambda: gpu()[gpu() > 0], "deadlock"),
-    "to the GPU": (lambda: torch.tensor([1], device="cuda"), "deadlock"),
-    "event": (lambda: torch.cuda.current_stream().record_event().synchronize(), "deadlock"),
-    "indices": (lambda: gpu()[gpu().long()], "ok"),
-    "clipping": (lambda: nn.utils.get_total_norm([gpu(), gpu()]), "ok"),
-    "on the host": (lambda: torch.ones(1).item(), "ok"),
-}
-
-
-@pytest.mark.parametrize("name", HOST_WAITS)
-def test_what_holds_the_host(name):
-    """Rank 1 joins the all-reduce only on a signal, which rank 0 gives after this call."""
-    call, expected = HOST_WAITS[name]
-
-    def step(rank):
-        signals = dist.new_group(backend="gloo")
-        dist.all_reduce(gpu())
-        if rank:
-            dist.barrier(signals)
-        dist.all_reduce(gpu())
-        if not rank:
-            call()
-            dist.barrier(signals)
-
-    assert outcome(step) == expected
 
 
 def test_a_wait_for_a_file_is_no_ok(tmp_path):

@@ -21,7 +21,7 @@ from pipeproof.processes.child_main import tell
 from pipeproof.sources.recorder import capture, entry, stand_ins
 from pipeproof.sources.recorder.capture import Capture, thread, unwatched, wrap
 from pipeproof.sources.recorder.comms import sharding, world
-from pipeproof.sources.recorder.cuda import device, generators, streams, tensors
+from pipeproof.sources.recorder.cuda import device, generators, host_reads, streams, tensors
 from pipeproof.sources.recorder.exchange import Answer, Reply
 from pipeproof.sources.recorder.job import Command, Job, Raised, Report
 from pipeproof.sources.recorder.lines import Lines
@@ -39,7 +39,7 @@ _NO_CUDA = ("not compiled with CUDA", "'_cuda_", "'CUDA' backend", "support for 
 def _emulate() -> None:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    for part in (storages, tensors, streams, generators, device, world, sharding):
+    for part in (storages, tensors, host_reads, streams, generators, device, world, sharding):
         part.install()
     for part in (backward, placement, polling, steps, threads):
         part.install()

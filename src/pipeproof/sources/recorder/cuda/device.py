@@ -29,7 +29,7 @@ _PROPERTIES = SimpleNamespace(
     uuid="emulated",
 )
 _DO_NOTHING = (
-    *("empty_cache", "ipc_collect", "reset_peak_memory_stats", "reset_accumulated_memory_stats"),
+    *("ipc_collect", "reset_peak_memory_stats", "reset_accumulated_memory_stats"),
     *("reset_max_memory_allocated", "reset_max_memory_cached", "set_per_process_memory_fraction"),
     *("_record_memory_history", "_set_allocator_settings", "set_sync_debug_mode", "_sleep"),
 )

@@ -1,6 +1,7 @@
 """Streams and events. They run nothing, and only write down what would wait for what."""
 
 import time
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -124,9 +125,9 @@ def switch_to(stream: int) -> None:
         thread.switches.append((node, stream))
 
 
-def _synchronize(device: object = None) -> None:
+def _synchronize(device: object = None, name: str = "torch.cuda.synchronize()") -> None:
     if thread.watched:
-        capture.now.writer.synchronize("torch.cuda.synchronize()", DEVICE, here())
+        capture.now.writer.synchronize(name, DEVICE, here())
         after_host_wait(everything=True)
 
 
@@ -150,5 +151,7 @@ def install() -> None:
         put(module, Stream=Stream, Event=Event)
     for module in (torch.cuda, torch.accelerator):
         put(module, current_stream=current_stream, set_stream=_set_stream, synchronize=_synchronize)
+    for module in (torch.cuda, torch.cuda.memory, torch.accelerator, torch.accelerator.memory):
+        put(module, empty_cache=partial(_synchronize, name="empty_cache()"))  # as cudaFree does
     put(torch.cuda, default_stream=lambda device=None: Stream(stream_id=DEFAULT_STREAM))
     put(torch, Stream=_generic(torch.Stream, Stream), Event=_generic(torch.Event, Event))

@@ -11,9 +11,8 @@ from torch.utils._device import DeviceContext
 from pipeproof.sources.recorder import capture
 from pipeproof.sources.recorder.capture import CPU, put, thread, wrap
 from pipeproof.sources.recorder.watch.backward import keep_values
-from pipeproof.sources.recorder.watch.operators import read_on_host
 from pipeproof.sources.recorder.watch.placement import FACTORIES, working_on
-from pipeproof.sources.recorder.watch.storages import block_of, device_of, plain_parts
+from pipeproof.sources.recorder.watch.storages import block_of, device_of, is_plain, plain_parts
 
 _Base: Any = torch._C.TensorBase
 _Device = torch.device
@@ -123,8 +122,23 @@ def _to(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         ((_HOST, *args[1:]), kwargs) if positional else (args, kwargs | {"device": _HOST})
     )
     if thread.watched and index != device_of(tensor):
-        args, kwargs = args[:3], kwargs | {"copy": True}
+        tensor, args, kwargs = _leaving(tensor), args[:3], kwargs | {"copy": True}
     return _placed(index, original, tensor, *args, **kwargs)
+
+
+def _copy(original: Any, tensor: Tensor, other: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(other, Tensor) and _gpu_of(other) != _gpu_of(tensor):
+        other = _leaving(other)
+    return original(tensor, other, *args, **kwargs)
+
+
+def _leaving(tensor: Tensor) -> Tensor:
+    """The gradient of a copy to another device comes back by a blocking copy."""
+    if not (tensor.requires_grad and torch.is_grad_enabled() and is_plain(tensor)):
+        return tensor
+    alias, home = tensor.view_as(tensor), tensor.device
+    alias.register_hook(lambda grad: None if grad is None else grad.to(home))  # type: ignore[no-untyped-call]
+    return alias
 
 
 def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
@@ -164,13 +178,6 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
 def _record_stream(tensor: Tensor, stream: Any) -> None:
     for part in plain_parts(tensor):
         capture.now.writer.record_stream(block_of(part).number, stream.stream_id)
-
-
-def _reading(name: str, original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    for part in plain_parts(tensor):
-        read_on_host(name, part)
-    with capture.unwatched():
-        return original(tensor, *args, **kwargs)
 
 
 def _wrapper_subclass(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -228,13 +235,7 @@ def install() -> None:
     wrap(Tensor, "new", _new)
     wrap(Tensor, "to", _to)
     wrap(Tensor, "type", _type)
-    for name, words in (
-        ("tolist", "tolist()"),
-        ("numpy", "numpy()"),
-        ("__repr__", "printing a tensor"),
-        ("_reduce_ex_internal", "saving a tensor"),
-    ):
-        wrap(Tensor, name, partial(_reading, words))
+    wrap(Tensor, "copy_", _copy)
     wrap(torch._C, "_group_tensors_by_device_and_dtype", _grouped)
     wrap(torch._C._nn, "_parse_to", _parse_to)
     put(

@@ -199,6 +199,9 @@ def _write_down(
     if name in INDEXING:
         masked = any(index.dtype == torch.bool for index in tensors_in(args[1]))
         waits = masked and (name == "index" or args[2].numel() > 1)  # else it is a masked_fill
+        waits |= device_of(args[0]) != CPU and CPU in map(device_of, tensors_in(args[1]))
+    elif name == "normal":  # it checks a tensor of deviations
+        waits = len(args) > 1 and isinstance(args[1], Tensor)
     elif name == "repeat_interleave":
         waits = waits and kwargs.get("output_size") is None
     if 0 < len(on_host) < len(reads) + len(writes):

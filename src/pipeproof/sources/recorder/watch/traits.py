@@ -15,6 +15,11 @@ _ON_ONE_DEVICE = {
     *("mm", "addmm", "bmm", "baddbmm", "convolution", "embedding", "native_layer_norm"),
     *("cat", "stack", "gather", "index_select", "nll_loss_forward", "mse_loss"),
 }
+# On a GPU these wait for the status of their kernel.
+_SOLVERS = {
+    *("_linalg_check_errors", "_linalg_eigh", "_linalg_eigvals", "_linalg_svd"),
+    *("linalg_eig", "linalg_pinv"),
+}
 _FUSED = ("flex_attention", "flex_attention_backward")
 
 
@@ -40,6 +45,7 @@ def traits_of(func: Any) -> Traits | None:
         inner = func.py_kernels.get(DispatchKey.CUDA)  # as for DTensor's random numbers
         return Traits(func.name(), (), inner=inner) if inner else None
     name, tags = func.overloadpacket.__name__, func.tags
+    depends_on_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*tags}
     return Traits(
         name,
         tuple(
@@ -54,8 +60,7 @@ def traits_of(func: Any) -> Traits | None:
         reads=not (name.endswith("_like") or name.startswith("new_")),
         fills="empty" not in name,
         is_random=torch.Tag.nondeterministic_seeded in tags,
-        waits=name not in INDEXING
-        and (torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags),
+        waits=name in _SOLVERS or (bool(depends_on_values) and name not in INDEXING),
         on_one_device=torch.Tag.pointwise in tags or name in _ON_ONE_DEVICE,
         inner=_inner_kernel(func),
     )

@@ -1,5 +1,8 @@
 """Which calls hold the host until the GPU has caught up."""
 
+import os
+from unittest import mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -62,6 +65,29 @@ def test_what_holds_the_host(name):
         if not rank:
             call()
             dist.barrier(signals)
+
+    assert outcome(step) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("TORCH_NCCL_BLOCKING_WAIT", "0", "ok"),
+        ("TORCH_NCCL_BLOCKING_WAIT", "1", "deadlock"),
+        ("TORCH_NCCL_BLOCKING_WAIT", "True", "deadlock"),
+        ("CUDA_LAUNCH_BLOCKING", "1", "unknown"),
+    ],
+)
+def test_variables_that_make_the_host_wait(name, value, expected):
+    def step(rank):
+        with mock.patch.dict(os.environ, {name: value}):
+            group, signals = dist.new_group(), dist.new_group(backend="gloo")
+            dist.all_reduce(gpu(), group=group)
+            if rank:
+                dist.barrier(signals)
+            dist.all_reduce(gpu(), group=group, async_op=True).wait()
+            if not rank:
+                dist.barrier(signals)
 
     assert outcome(step) == expected
 

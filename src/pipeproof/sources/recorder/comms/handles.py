@@ -20,6 +20,11 @@ from pipeproof.sources.recorder.exchange import Address, Answer, Want
 _MOST_POLLS = 50  # after so many, the code is taken to spin until the answer is yes
 
 
+def _waits_block() -> bool:
+    value = os.environ.get("TORCH_NCCL_BLOCKING_WAIT", os.environ.get("NCCL_BLOCKING_WAIT", ""))
+    return value.lower() in ("1", "y", "yes", "t", "true")
+
+
 class Handle(dist.Work):
     def __init__(
         self,
@@ -62,12 +67,11 @@ class Handle(dist.Work):
                 self._owner.writer.drop(row, self._owner.lines.here())
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        blocking = os.environ.get("TORCH_NCCL_BLOCKING_WAIT", os.environ.get("NCCL_BLOCKING_WAIT"))
         if self.is_gloo_transfer and self._awaited:
             self._owner.writer.gap("a second wait() for a transfer hangs on gloo", here())
         if self.is_gloo_reduce_scatter and self._awaited:
             self._owner.writer.gap("on gloo each wait() for a reduce_scatter writes again", here())
-        self._wait(How.ON_HOST if timeout or blocking == "1" else How.PLAIN)
+        self._wait(How.ON_HOST if timeout or _waits_block() else How.PLAIN)
         return True
 
     def synchronize(self) -> None:

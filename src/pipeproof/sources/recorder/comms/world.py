@@ -63,6 +63,8 @@ def _open(
     now.steps.before_call()
     inherits = is_default or backend == c10d.get_backend()
     backends, channels = _backends(backend), {}
+    if "nccl" in backends and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+        now.writer.gap("CUDA_LAUNCH_BLOCKING=1 is not emulated, and can make NCCL hang", here())
     for kind in backends:
         full = now.world + name + (":cpu" if kind == "gloo" and len(backends) > 1 else "")
         eager = device is not None and kind == "nccl"

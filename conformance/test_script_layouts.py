@@ -1,7 +1,10 @@
 """More layouts and mistakes of the trainer that tests/run/script/test_scripts.py runs."""
 
+from pathlib import Path
+
 import pytest
 
+from pipeproof import api
 from tests.run.script.trainer_runs import assert_found, assert_right, assert_unknown, run, script
 
 pytestmark = pytest.mark.slow
@@ -43,3 +46,10 @@ def test_another_batch_or_number_of_steps_is_unknown():
 def test_one_layout_and_precision_against_another():
     result = run("--dtype bfloat16", against=script("--layout replicas --optimizer flat"))
     assert result.verdict == "ok", (result.faults, result.notes)
+
+
+def test_a_norm_that_fsdp1_cuts_between_ranks_is_compared_on_both():
+    script = f"script:{Path(__file__).parent}/programs/original_parameters.py"
+    assert api.run(script, ranks=2).verdict == "ok"
+    (fault,) = api.run(f"{script} --mistake", ranks=2).faults
+    assert "the gradient of 1.weight departs" in fault.message

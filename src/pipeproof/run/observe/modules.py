@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as hooks
 from torch.utils._pytree import tree_leaves
 
-from pipeproof.run.observe.notes import Feed, Weight, WeightKey
+from pipeproof.run.observe.flat_shards import flat_shards
+from pipeproof.run.observe.notes import Feed, Shard, Weight, WeightKey
 from pipeproof.run.observe.tensors import by_identity, has_values, local, shard_of, snapshot
 
 Guard = Callable[[], AbstractContextManager[object]]
@@ -58,6 +59,11 @@ class Modules:
             if parameter is not None and has_values(parameter)
         }
 
+    def shards(self) -> Callable[[Tensor], Shard | None]:
+        """Tells which part of a whole a parameter is now."""
+        flat = flat_shards(list(self._numbers))
+        return lambda parameter: flat.get(id(parameter)) or shard_of(parameter)
+
     def weights(self, trained: list[Tensor]) -> dict[WeightKey, Weight]:
         """Those that take part in training, in the order of the modules that hold them."""
         live, optimized = self.parameters(), set(map(id, trained))
@@ -78,6 +84,7 @@ class Modules:
             dates.setdefault(id(root), keys[identity][0])
         found: dict[WeightKey, Weight] = {}
         chunks: dict[int, int] = {}
+        shard = self.shards()
         for identity, root in sorted(roots.items(), key=lambda item: dates[id(item[1])]):
             owners, parameter = {number for number, _ in keys[identity]}, live[keys[identity][0]]
             called = not owners.isdisjoint(self._called)
@@ -87,7 +94,7 @@ class Modules:
                     tuple(dict.fromkeys(names[identity])),
                     type(root).__name__,
                     chunks.setdefault(id(root), len(chunks)),
-                    shard_of(parameter),
+                    shard(parameter),
                     called,
                     learns or parameter.grad is not None,
                 )

@@ -19,7 +19,7 @@ Clipping = Literal["unseen", "by hand", "torch"]
 
 @dataclass(frozen=True)
 class Shard:
-    """The place of a DTensor's local part."""
+    """The place of a rank's part of a DTensor, or of a parameter that FSDP1 has cut."""
 
     shape: tuple[int, ...]
     where: Where

@@ -191,7 +191,7 @@ class _Watch:
         return [parameter for group in groups for parameter in group["params"]]
 
     def _described(self, trained: dict[int, Tensor]) -> dict[int, Slot]:
-        live = self._live_weights()
+        live, shard = self._live_weights(), self._modules.shards()
         keys = {id(tensor): key for key, tensor in live.items()}
 
         def shares(tensor: Tensor) -> dict[WeightKey, int]:
@@ -201,7 +201,7 @@ class _Watch:
             return {key: offset for key, offset in offsets.items() if offset is not None}
 
         return {
-            slot: Slot(snapshot(tensor), tensors.shard_of(tensor), shares(tensor))
+            slot: Slot(snapshot(tensor), shard(tensor), shares(tensor))
             for slot, tensor in trained.items()
         }
 

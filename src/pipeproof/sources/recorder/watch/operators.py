@@ -16,6 +16,7 @@ from pipeproof.sources.recorder.capture import CPU, here, thread
 from pipeproof.sources.recorder.comms.delivery import after_host_wait, deliver_to
 from pipeproof.sources.recorder.cuda.generators import run_random
 from pipeproof.sources.recorder.watch import placement, shapes_only
+from pipeproof.sources.recorder.watch.host_waits import holds_the_host
 from pipeproof.sources.recorder.watch.lineage import overwrite, values_to_follow, values_under
 from pipeproof.sources.recorder.watch.storages import (
     Block,
@@ -27,7 +28,7 @@ from pipeproof.sources.recorder.watch.storages import (
     known_block,
     storage_of,
 )
-from pipeproof.sources.recorder.watch.traits import INDEXING, Traits, traits_of
+from pipeproof.sources.recorder.watch.traits import Traits, traits_of
 
 _COPIES = ("clone", "_to_copy", "copy_", "cat", "stack")
 _SCALINGS = ("mul", "mul_", "div", "div_")
@@ -194,16 +195,9 @@ def _write_down(
     writes: list[Use],
     place: Place | None,
 ) -> None:
-    writer, name, waits = capture.now.writer, traits.name, traits.waits
+    writer, name = capture.now.writer, traits.name
+    waits = holds_the_host(name, traits.depends_on_values, args, kwargs)
     on_host = [use for use in (*reads, *writes) if use[1].device == CPU]
-    if name in INDEXING:
-        masked = any(index.dtype == torch.bool for index in tensors_in(args[1]))
-        waits = masked and (name == "index" or args[2].numel() > 1)  # else it is a masked_fill
-        waits |= device_of(args[0]) != CPU and CPU in map(device_of, tensors_in(args[1]))
-    elif name == "normal":  # it checks a tensor of deviations
-        waits = len(args) > 1 and isinstance(args[1], Tensor)
-    elif name == "repeat_interleave":
-        waits = waits and kwargs.get("output_size") is None
     if 0 < len(on_host) < len(reads) + len(writes):
         staged = [use for use in reads if use[1].device == CPU]
         if traits.on_one_device and any(t.dim() and t.numel() for t, _, _ in on_host):

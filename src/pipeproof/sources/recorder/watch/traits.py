@@ -7,18 +7,12 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
-INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 _ONLY_METADATA = ("_unsafe_view", "is_same_size", "is_pinned", "_has_compatible_shallow_copy_type")
 # Their kernels call back into Python, where the operators and collectives must be seen.
 _OPENED = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
 _ON_ONE_DEVICE = {
     *("mm", "addmm", "bmm", "baddbmm", "convolution", "embedding", "native_layer_norm"),
     *("cat", "stack", "gather", "index_select", "nll_loss_forward", "mse_loss"),
-}
-# On a GPU these wait for the status of their kernel.
-_SOLVERS = {
-    *("_linalg_check_errors", "_linalg_eigh", "_linalg_eigvals", "_linalg_svd"),
-    *("linalg_eig", "linalg_pinv"),
 }
 _FUSED = ("flex_attention", "flex_attention_backward")
 
@@ -31,7 +25,7 @@ class Traits:
     reads: bool = True  # the values of its arguments, and not just their shapes
     fills: bool = True
     is_random: bool = False
-    waits: bool = False  # the host needs values from the device
+    depends_on_values: bool = False  # its result is a number, or has a shape that values decide
     on_one_device: bool = False  # a GPU refuses it a tensor of the host, but for a single number
     inner: Any = None  # the kernel to call, if it is made of operators that must be seen
 
@@ -45,7 +39,6 @@ def traits_of(func: Any) -> Traits | None:
         inner = func.py_kernels.get(DispatchKey.CUDA)  # as for DTensor's random numbers
         return Traits(func.name(), (), inner=inner) if inner else None
     name, tags = func.overloadpacket.__name__, func.tags
-    depends_on_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*tags}
     return Traits(
         name,
         tuple(
@@ -60,7 +53,8 @@ def traits_of(func: Any) -> Traits | None:
         reads=not (name.endswith("_like") or name.startswith("new_")),
         fills="empty" not in name,
         is_random=torch.Tag.nondeterministic_seeded in tags,
-        waits=name in _SOLVERS or (bool(depends_on_values) and name not in INDEXING),
+        depends_on_values=torch.Tag.data_dependent_output in tags
+        or torch.Tag.dynamic_output_shape in tags,
         on_one_device=torch.Tag.pointwise in tags or name in _ON_ONE_DEVICE,
         inner=_inner_kernel(func),
     )

@@ -21,7 +21,8 @@ ROOT = Path(__file__).parents[2]
 SOURCES = ("pyproject.toml", "README.md", "src", "models")
 # The most telling first.
 TESTS = [
-    f"conformance/gpu/test_{name}.py" for name in ("first", "rules", "modes", "nccl", "large_runs")
+    f"conformance/gpu/test_{name}.py"
+    for name in ("first", "rules", "host_waits", "modes", "nccl", "large_runs")
 ]
 TEST_SECONDS = 150
 WIND_DOWN_SECONDS = 15

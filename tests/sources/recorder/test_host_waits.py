@@ -6,60 +6,16 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from torch import nn
 from torch.nn import functional as F
 
+from tests.host_waits import CALLS, HOLDING
 from tests.sources.recorder.ranks import gpu, outcome
 
 
-def to(tensor, non_blocking):
-    return tensor.to("cuda", non_blocking=non_blocking)
-
-
-def backward_to_the_host(copy):
-    leaf = torch.ones(4, requires_grad=True)
-    copy(leaf, non_blocking=True).sum().backward()
-    assert leaf.grad.is_cpu
-
-
-HOST_WAITS = {
-    "item": (lambda: gpu().sum().item(), "deadlock"),
-    "mask": (lambda: gpu()[gpu() > 0], "deadlock"),
-    "to the GPU": (lambda: torch.tensor([1], device="cuda"), "deadlock"),
-    "event": (lambda: torch.cuda.current_stream().record_event().synchronize(), "deadlock"),
-    "indices in a list": (lambda: gpu()[[0, 1]], "deadlock"),
-    "a put by the host": (
-        lambda: gpu().index_put_((torch.arange(4),), gpu()),
-        "deadlock",
-    ),
-    "floats in a list": (lambda: torch.tensor([gpu().sum(), gpu().sum()]), "deadlock"),
-    "integers in a list": (lambda: torch.LongTensor([gpu().long().sum()]), "deadlock"),
-    "truths in a list": (lambda: torch.tensor([gpu().bool().all()]), "deadlock"),
-    "an inverse": (lambda: torch.linalg.inv(gpu().diag()), "deadlock"),
-    "eigenvalues": (lambda: torch.linalg.eigvalsh(gpu(2, 2)), "deadlock"),
-    "deviations": (lambda: torch.normal(0, gpu()), "deadlock"),
-    "empty_cache": (lambda: torch.cuda.empty_cache(), "deadlock"),
-    "the backward of to": (lambda: backward_to_the_host(to), "deadlock"),
-    "the backward of copy_": (lambda: backward_to_the_host(gpu().copy_), "deadlock"),
-    "a number at indices": (lambda: gpu().__setitem__(gpu().long(), 2.0), "deadlock"),
-    "a GPU's number under a mask": (lambda: gpu().__setitem__(gpu() > 0, gpu().sum()), "deadlock"),
-    "a GPU's number as a filling": (lambda: gpu().masked_fill(gpu() > 0, gpu().sum()), "deadlock"),
-    "a number under a mask": (lambda: gpu().__setitem__(gpu() > 0, 2.0), "ok"),
-    "a tensor at indices": (lambda: gpu().__setitem__(gpu().long(), gpu()), "ok"),
-    "one_hot that counts": (lambda: F.one_hot(gpu().long()), "deadlock"),
-    "one_hot": (lambda: F.one_hot(gpu().long(), 3), "ok"),
-    "an unchecked inverse": (lambda: torch.linalg.inv_ex(gpu().diag()), "ok"),
-    "a deviation": (lambda: torch.normal(gpu(), 1), "ok"),
-    "indices": (lambda: gpu()[gpu().long()], "ok"),
-    "clipping": (lambda: nn.utils.get_total_norm([gpu(), gpu()]), "ok"),
-    "on the host": (lambda: torch.ones(1).item(), "ok"),
-}
-
-
-@pytest.mark.parametrize("name", HOST_WAITS)
+@pytest.mark.parametrize("name", CALLS)
 def test_what_holds_the_host(name):
     """Rank 1 joins the all-reduce only on a signal, which rank 0 gives after this call."""
-    call, expected = HOST_WAITS[name]
+    call = CALLS[name]
 
     def step(rank):
         signals = dist.new_group(backend="gloo")
@@ -71,7 +27,7 @@ def test_what_holds_the_host(name):
             call()
             dist.barrier(signals)
 
-    assert outcome(step) == expected
+    assert outcome(step) == ("deadlock" if name in HOLDING else "ok")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from tests.run.script.trainer_runs import assert_found, assert_right, assert_unk
 
 pytestmark = pytest.mark.slow
 
+PROGRAMS = Path(__file__).parent / "programs"
+
 
 @pytest.mark.parametrize(
     ("flags", "how"),
@@ -49,7 +51,18 @@ def test_one_layout_and_precision_against_another():
 
 
 def test_a_norm_that_fsdp1_cuts_between_ranks_is_compared_on_both():
-    script = f"script:{Path(__file__).parent}/programs/original_parameters.py"
+    script = f"script:{PROGRAMS}/original_parameters.py"
     assert api.run(script, ranks=2).verdict == "ok"
     (fault,) = api.run(f"{script} --mistake", ranks=2).faults
     assert "the gradient of 1.weight departs" in fault.message
+
+
+def test_masters_that_start_alike_are_matched_group_by_group():
+    assert api.run(f"script:{PROGRAMS}/grouped_masters.py", ranks=2).verdict == "ok"
+
+
+@pytest.mark.parametrize(("optimizer", "ranks"), [("mixed", 2), ("distributed", 4)])
+def test_megatrons_optimizers_pass_though_its_stages_repeat_names(framework, optimizer, ranks):
+    framework("megatron:1f1b")
+    script = f"script:{PROGRAMS}/megatron_gpt.py --optimizer {optimizer}"
+    assert api.run(script, ranks=ranks, steps=2).verdict == "ok"

@@ -112,6 +112,9 @@ TRIALS = [
     Trial("megatron-pp", 2, {}),
     Trial("megatron-tp", 2, {"tp": 2}),
     Trial("megatron-pp-tp", 4, {"tp": 2}),
+    Trial("megatron-mixed", 2, {"optimizer": "mixed"}),
+    Trial("megatron-distributed", 2, {"optimizer": "distributed"}),
+    Trial("megatron-distributed-dp", 4, {"optimizer": "distributed"}),
     Trial("pytorch-frozen", 2, {}),
     Trial("pytorch-frozen-zb", 2, {"schedule": "InterleavedZeroBubble"}, cause=_FROZEN),
     # One rank is no reference: its made-up tokens differ from stage to stage, and with a data set
@@ -155,7 +158,8 @@ def _own_script(name):
     def prepare(folder, trial):
         (folder / name).write_bytes((ROOT / "conformance/programs" / name).read_bytes())
         given = (f" --{k}" + f" {v}" * (v is not True) for k, v in trial.settings.items())
-        return f"script:{name}{''.join(given)}", f"script:{name}", []
+        shared = f" --optimizer {kind}" if (kind := trial.settings.get("optimizer")) else ""
+        return f"script:{name}{''.join(given)}", f"script:{name}{shared}", []
 
     return prepare
 

@@ -12,15 +12,20 @@ from megatron.core.distributed import (
 )
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 from megatron.core.models.gpt.gpt_model import GPTModel
+from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from megatron.core.pipeline_parallel.schedules import get_forward_backward_func
 from megatron.core.tensor_parallel.random import model_parallel_cuda_manual_seed
+from megatron.core.transformer.module import Float16Module
 from megatron.core.transformer.transformer_config import TransformerConfig
 
 LENGTH, BATCH, WORDS = 16, 2, 64
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--tp", type=int, default=1)
+parser.add_argument("--optimizer", choices=["mixed", "distributed"], help="Megatron's, in bf16")
 args = parser.parse_args()
+bf16, distributed = bool(args.optimizer), args.optimizer == "distributed"
+dtype = torch.bfloat16 if bf16 else torch.float32
 
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 torch.distributed.init_process_group("nccl")
@@ -36,7 +41,9 @@ config = TransformerConfig(
     attention_dropout=0,
     tensor_model_parallel_size=args.tp,
     pipeline_model_parallel_size=stages,
-    pipeline_dtype=torch.float32,
+    bf16=bf16,
+    params_dtype=dtype,
+    pipeline_dtype=dtype,
     deallocate_pipeline_outputs=True,
     finalize_model_grads_func=finalize_model_grads,
 )
@@ -49,11 +56,18 @@ gpt = GPTModel(
     post_process=parallel_state.is_pipeline_last_stage(),
     share_embeddings_and_output_weights=True,
 ).cuda()
+sharding = {"use_distributed_optimizer": distributed, "overlap_param_gather": distributed}
 model = DistributedDataParallel(
-    config, DistributedDataParallelConfig(overlap_grad_reduce=True), gpt
+    config,
+    DistributedDataParallelConfig(overlap_grad_reduce=True, grad_reduce_in_fp32=True, **sharding),
+    Float16Module(config, gpt) if bf16 else gpt,
 )
 config.no_sync_func = model.no_sync
-optimizer = torch.optim.Adam(model.parameters())
+if args.optimizer:
+    settings = OptimizerConfig(lr=1e-3, bf16=True, params_dtype=dtype, **sharding)
+    optimizer = get_megatron_optimizer(settings, [model])
+else:
+    optimizer = torch.optim.Adam(model.parameters())
 texts = torch.Generator().manual_seed(0)
 
 
@@ -75,7 +89,7 @@ for _ in range(100):
         micro_batch_size=BATCH,
         forward_only=False,
     )
-    for parameter in model.parameters():
+    for parameter in () if args.optimizer else model.parameters():
         parameter.grad = parameter.main_grad
     optimizer.step()
     optimizer.zero_grad()

@@ -6,7 +6,8 @@ import torch
 
 from pipeproof.run.match.flat import is_constant
 from pipeproof.run.match.links import Link, Links, cut, cut_dimension, module_of, whole
-from pipeproof.run.match.side import Parameter, digest, without_replicas
+from pipeproof.run.match.replicas import without_replicas
+from pipeproof.run.match.side import Parameter, digest
 
 
 def by_name(run: Sequence[Parameter], reference: Sequence[Parameter]) -> Links:

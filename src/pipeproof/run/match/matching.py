@@ -10,7 +10,8 @@ from pipeproof.run.match.by_name import by_name, by_order
 from pipeproof.run.match.by_value import by_value
 from pipeproof.run.match.links import Links
 from pipeproof.run.match.parts import Part, covers, layers_of, moved
-from pipeproof.run.match.side import Parameter, Side, coarsest, merged, without_replicas
+from pipeproof.run.match.replicas import merged, without_replicas
+from pipeproof.run.match.side import Parameter, Side, coarsest
 
 How = Literal["first values", "names", "order"]
 Layers = Sequence[Sequence[Part]]

@@ -97,48 +97,6 @@ def digest(values: Tensor, dtype: torch.dtype) -> bytes:
     return blake2b(rounded.view(torch.uint8).numpy().data, digest_size=16).digest()
 
 
-def without_replicas(parameters: Sequence[Parameter]) -> list[list[Parameter]]:
-    """Groups those on different ranks that start alike and get the same gradient."""
-    groups: list[list[Parameter]] = []
-    alike: dict[object, list[list[Parameter]]] = {}
-    for parameter in parameters:
-        known = alike.setdefault((parameter.shape, digest(parameter.first, torch.float64)), [])
-        group = next((each for each in known if _joins(parameter, each)), None)
-        if group is None:
-            known.append(group := [])
-            groups.append(group)
-        group.append(parameter)
-    return groups
-
-
-def _joins(parameter: Parameter, group: Sequence[Parameter]) -> bool:
-    """Under ZeRO each replica has the gradient of another part, and then only names can tell."""
-    is_shown = False
-    for other in group:
-        both = _trained(parameter) & _trained(other)
-        if other.rank == parameter.rank or not parameter.gradient[both].equal(other.gradient[both]):
-            return False
-        is_shown = is_shown or bool(parameter.gradient[both].any())
-    return is_shown or parameter.names == group[0].names
-
-
-def merged(group: Sequence[Parameter]) -> Parameter:
-    gradient = group[0].gradient
-    for other in group[1:]:
-        gradient = other.gradient.where(_trained(other), gradient)
-    parts = [part for each in group for part in each.parts]
-    return replace(
-        group[0], parts=parts, gradient=gradient, is_guess=any(p.is_guess for p in group)
-    )
-
-
-def _trained(parameter: Parameter) -> Tensor:
-    mask = torch.zeros(parameter.numel, dtype=torch.bool)
-    for part in (part for part in parameter.parts if part.is_trained):
-        mask[part.where] = True
-    return mask
-
-
 def _first_copy(
     parts: Sequence[Part], parameter: Parameter, read: Callable[[Part], Tensor | None]
 ) -> Tensor:
@@ -176,7 +134,11 @@ class _Rank:
                 self._held[key] = self._add(key, weight, weight.shard, note.start[key])
         slots = {number: slot for number, slot in note.slots.items() if number not in idle}
         self._claimed = {key for slot in slots.values() for key in slot.shares}
+        group = None
         for number, slot in slots.items():
+            update = note.updates[number]
+            if group != (group := (update.rate, update.settings)):
+                self._last = -1  # each of an optimizer's groups goes through the network anew
             links = self._shared(slot) or self._master(slot) or self._flat(number, slot)
             if not links:
                 self._add(number, None, slot.shard, slot.first)
@@ -224,8 +186,9 @@ class _Rank:
         ]
         if not equal:
             return {}
-        chosen = next((n for n in equal if n > self._last), equal[0])
-        is_guess = is_constant(slot.first) and chosen != self._last + 1
+        named = [n for n in equal if keys[n] == slot.master_of]
+        chosen = named[0] if named else next((n for n in equal if n > self._last), equal[0])
+        is_guess = is_constant(slot.first) and chosen != self._last + 1 and not named
         self._last = chosen
         self._claimed.add(keys[chosen])
         whole = span(slot.first.numel())
@@ -233,6 +196,7 @@ class _Rank:
 
     def _flat(self, number: int, slot: Slot) -> Mapping[WeightKey, Stretch]:
         keys = [key for key in self._held if key not in self._claimed and self._held[key][0].learns]
+        keys = [slot.master_of] if slot.master_of in keys else keys
         if slot.shard or not keys:
             return {}
         values = [self._note.start[key].flatten() for key in keys]

@@ -46,6 +46,7 @@ class Slot:
     shard: Shard | None
     # The Weights that share its memory, each with its offset from the start of this tensor.
     shares: Mapping[WeightKey, int]
+    master_of: WeightKey | None = None  # the Weight that names it `main_param`, as Megatron's do
 
 
 @dataclass(frozen=True)

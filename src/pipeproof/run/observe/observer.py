@@ -193,6 +193,7 @@ class _Watch:
     def _described(self, trained: dict[int, Tensor]) -> dict[int, Slot]:
         live, shard = self._live_weights(), self._modules.shards()
         keys = {id(tensor): key for key, tensor in live.items()}
+        masters = {id(getattr(tensor, "main_param", None)): key for key, tensor in live.items()}
 
         def shares(tensor: Tensor) -> dict[WeightKey, int]:
             if id(tensor) in keys:
@@ -201,7 +202,7 @@ class _Watch:
             return {key: offset for key, offset in offsets.items() if offset is not None}
 
         return {
-            slot: Slot(snapshot(tensor), shard(tensor), shares(tensor))
+            slot: Slot(snapshot(tensor), shard(tensor), shares(tensor), masters.get(id(tensor)))
             for slot, tensor in trained.items()
         }
 

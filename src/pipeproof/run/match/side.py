@@ -134,11 +134,11 @@ class _Rank:
                 self._held[key] = self._add(key, weight, weight.shard, note.start[key])
         slots = {number: slot for number, slot in note.slots.items() if number not in idle}
         self._claimed = {key for slot in slots.values() for key in slot.shares}
-        group = None
+        last_group = None
         for number, slot in slots.items():
             update = note.updates[number]
-            if group != (group := (update.rate, update.settings)):
-                self._last = -1  # each of an optimizer's groups goes through the network anew
+            if (group := (update.rate, update.settings)) != last_group:
+                last_group, self._last = group, -1  # each group goes through the network anew
             links = self._shared(slot) or self._master(slot) or self._flat(number, slot)
             if not links:
                 self._add(number, None, slot.shard, slot.first)

@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pipeproof.core.errors import InputError
 from tests.source_mutants import TARGETS, judged, mutants, planted
 
 _SECONDS = 60
@@ -20,6 +21,8 @@ def outcome_of(subject: str) -> str:
         result = judged(subject, _SECONDS)
     except MemoryError:
         return "out of memory"
+    except InputError:
+        return "not understood (exit 2)"
     size = result.faults[0].size if result.faults else None
     return result.verdict + " beyond 40 ranks" * bool(size and size.pp > 40)
 

@@ -1,6 +1,7 @@
 """What the GPU tests need of the Python at hand. This imports only the standard library."""
 
 import sys
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 LEAST_PYTHON = (3, 11)
@@ -31,4 +32,9 @@ def why_not_this_python():
 
 
 def missing_packages():
-    return [package for module, package in PACKAGES.items() if find_spec(module) is None]
+    return [package for module, package in PACKAGES.items() if _spec_of(module) is None]
+
+
+def _spec_of(module):
+    # Asked for pip, setuptools' finder gives up its distutils, and then cannot be imported.
+    return PathFinder.find_spec(module) if module == "pip" else find_spec(module)

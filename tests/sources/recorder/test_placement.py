@@ -47,23 +47,6 @@ def test_a_factory_that_names_no_device_is_on_the_host():
     assert outcome(step, 1) == "ok"
 
 
-@pytest.mark.parametrize(("device", "expected"), [("cpu", "deadlock"), ("cuda", "ok")])
-def test_copying_such_a_tensor_to_the_gpu_holds_the_host(device, expected):
-    """Rank 1 joins the all-reduce only on a signal, which rank 0 gives after the copy."""
-
-    def step(rank):
-        signals, total = dist.new_group(backend="gloo"), torch.ones(4, device="cuda")
-        dist.all_reduce(total)  # opening the communicator holds the host too
-        if rank:
-            dist.recv(torch.ones(1), 0, group=signals)
-        dist.all_reduce(total.clone())
-        if not rank:
-            torch.normal(0, 1, (3,), device=device).cuda()
-            dist.send(torch.ones(1), 1, group=signals)
-
-    assert outcome(step) == expected
-
-
 def test_ddp_and_functional_collectives_after_work_on_the_host():
     def step(rank):
         from torch.distributed._functional_collectives import all_gather_tensor

@@ -64,10 +64,15 @@ def _moments(
     order: Sequence[tuple[int, int]], stages: Mapping[int, StageBytes], messages: Messages
 ) -> Iterator[tuple[int, int, int]]:
     """Activations, messages and extra gradients, at the peak of each action and of the update."""
-    activations = buffers = gradients = 0
+    activations = buffers = 0
     unsummed: dict[int, int] = {}
     for kind, number in order:
         stage = stages[number]
+        if kind == Kind.W:
+            unsummed[number] = stage.unsummed
+        gradients = sum(unsummed.values())
+        if kind in (Kind.I, Kind.B):
+            unsummed.pop(number, None)
         # What is handed over within a rank lies in the neighbour's buffer, and is not sent.
         back = stage.received * (number - 1 not in stages)
         onward = stage.sent * (number + 1 not in stages)
@@ -78,13 +83,9 @@ def _moments(
             activations += input_held + stage.kept
         elif kind == Kind.I:
             yield activations + gradient_held + stage.inputs_peak, buffers, gradients
-            gradients -= unsummed.pop(number, 0)
             activations += gradient_held + stage.kept_for_weights
             buffers += back * messages.keeps_received  # it stays as the `grad` of its buffer
         else:
-            if kind == Kind.W and number not in unsummed:
-                unsummed[number] = stage.unsummed
-                gradients += stage.unsummed
             peak = stage.backward_peak if kind == Kind.B else stage.weights_peak
             yield activations + peak, buffers, gradients
             activations -= input_held + stage.kept
@@ -93,5 +94,4 @@ def _moments(
                 activations -= gradient_held + stage.kept_for_weights
             else:
                 buffers += back * messages.keeps_sent
-                gradients -= unsummed.pop(number, 0)
     yield activations + sum(stage.update_peak for stage in stages.values()), buffers, 0

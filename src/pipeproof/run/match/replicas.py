@@ -60,12 +60,15 @@ def merged(group: Sequence[Parameter]) -> Parameter:
 
 
 def _are_one(group: Group, others: Group, by_name: bool) -> bool:
+    if {parameter.rank for parameter in group} & {other.rank for other in others}:
+        return False
     is_shown = False
     for parameter in group:
+        trained = _trained(parameter)
         for other in others:
-            both = _trained(parameter) & _trained(other)
+            both = trained & _trained(other)
             gradient = parameter.gradient[both]
-            if other.rank == parameter.rank or not gradient.equal(other.gradient[both]):
+            if not gradient.equal(other.gradient[both]):
                 return False
             is_shown = is_shown or bool(gradient.any())
     return is_shown or (by_name and group[0].names == others[0].names)

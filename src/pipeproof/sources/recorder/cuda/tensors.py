@@ -127,7 +127,7 @@ def _to(original: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 def _copy(original: Any, tensor: Tensor, other: Any, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(other, Tensor) and _gpu_of(other) != _gpu_of(tensor):
+    if isinstance(other, Tensor) and other.requires_grad and _gpu_of(other) != _gpu_of(tensor):
         other = _leaving(other)
     return original(tensor, other, *args, **kwargs)
 

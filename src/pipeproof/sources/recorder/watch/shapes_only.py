@@ -113,9 +113,9 @@ def _on_meta(func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]
         if not isinstance(value, Tensor):
             return value
         same = next((index for index, other in enumerate(twins) if other is value), None)
-        if same is not None and value.shape != sizes[same]:
-            raise NotImplementedError  # an `out` that is resized
         if same is not None:
+            if value.shape != sizes[same]:
+                raise NotImplementedError  # an `out` that is resized
             return _Given(same)
         made = _Shape(tuple(value.shape), value.stride(), value.dtype)
         for index, other in enumerate(twins):

@@ -55,7 +55,8 @@ def hold_against_the_script(row: str) -> None:
     script = f"script:{SCRIPT} {theirs} --layers {layers} {flags}"
     checked = api.check(script, ranks=pp * copies, shapes_only=True)
     if checked.verdict != "ok":
-        raise SystemExit(f"{row}: the script's check is {checked.verdict}")
+        why = [fault.message for fault in checked.faults] or checked.notes
+        raise SystemExit(f"{row}: the script's check is {checked.verdict}: {why}")
     real = [max(checked.peak_bytes[rank * copies : (rank + 1) * copies]) for rank in range(pp)]
     with tempfile.TemporaryDirectory() as folder:
         model = model_options(row, Path(folder))
